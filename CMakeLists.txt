@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.20)
+
+file(STRINGS include/plait/info.h version_line REGEX "define PLAIT_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(plait VERSION ${version} LANGUAGES C DESCRIPTION "Collective communication for training and inference")
+
+option(PLAIT_TOOLS "Build the plait command and the C example" ON)
+option(PLAIT_TESTS "Build the tests" OFF)
+option(PLAIT_WERROR "Treat warnings as errors" OFF)
+set(PLAIT_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes;-Wvla>")
+if(PLAIT_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(PLAIT_SANITIZE)
+  add_compile_options(-fsanitize=${PLAIT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
+  add_link_options(-fsanitize=${PLAIT_SANITIZE})
+endif()
+
+include(GNUInstallDirs)
+find_package(Threads REQUIRED)
+
+add_subdirectory(src)

@@ -1,0 +1,21 @@
+/* plait: collective communication for distributed training and inference. This header includes the whole API.
+ *
+ * Conventions
+ *  - A function that can fail returns a plait_status, and plait_last_error() then says why.
+ *  - Counts and offsets are in elements of the call's type. Ranks are numbered within the group that is passed.
+ *  - Every function may be called from any thread. Collectives on one group match in the order in which they were
+ *    made, so threads that share a group must agree on that order.
+ *  - The library never aborts or prints, installs no signal handler and creates no file.
+ *  - A child of fork() inherits no groups: calls on them fail there, and destroying them does nothing. */
+#ifndef PLAIT_H
+#define PLAIT_H
+
+#include <plait/collective.h>
+#include <plait/group.h>
+#include <plait/info.h>
+#include <plait/memory.h>
+#include <plait/status.h>
+#include <plait/stream.h>
+#include <plait/types.h>
+
+#endif

@@ -1,0 +1,90 @@
+/* Collectives, sends and receives, and batches of them.
+ *
+ * Every call starts after the work that is queued on the thread's current stream. With work == NULL it returns when it
+ * is done. Otherwise it returns at once, runs on its group's own stream with no further help, and gives a handle for
+ * plait_wait or plait_work_release. The buffers belong to plait until the call ends, in success or not. Arrays of
+ * counts and offsets are copied.
+ *
+ * In place means in == out, or, where one buffer has a block for each rank and the other has one block, that the
+ * smaller is this rank's block of the larger. Any other overlap is an error. Buffers need no alignment. One that holds
+ * nothing, or that only the root uses, may be NULL.
+ *
+ * In the uneven forms, block r has counts[r] elements and starts at element offsets[r]. With offsets == NULL the
+ * blocks lie end to end.
+ *
+ * PLAIT_ERROR_ARGUMENT leaves the group as it was. Any other error fails the group on all its ranks, and leaves the
+ * output undefined. A call on a failed group returns that error at once and gives no handle. */
+#ifndef PLAIT_COLLECTIVE_H
+#define PLAIT_COLLECTIVE_H
+
+#include <plait/types.h>
+
+/* Every rank's out becomes the reduction of all ranks' in. */
+PLAIT_API plait_status plait_allreduce(plait_group *group, const void *in, void *out, size_t count, plait_dtype dtype,
+                                       plait_op op, plait_work **work);
+
+/* The root's out becomes the reduction of all ranks' in. */
+PLAIT_API plait_status plait_reduce(plait_group *group, const void *in, void *out, size_t count, plait_dtype dtype,
+                                    plait_op op, int root, plait_work **work);
+
+/* Rank r's out becomes the reduction of block r of all ranks' in. All ranks pass the same counts. */
+PLAIT_API plait_status plait_reduce_scatter(plait_group *group, const void *in, void *out, size_t count_per_rank,
+                                            plait_dtype dtype, plait_op op, plait_work **work);
+PLAIT_API plait_status plait_reduce_scatterv(plait_group *group, const void *in, const size_t *counts,
+                                             const size_t *offsets, void *out, plait_dtype dtype, plait_op op,
+                                             plait_work **work);
+
+/* Block r of every rank's out becomes rank r's in. All ranks pass the same counts. */
+PLAIT_API plait_status plait_allgather(plait_group *group, const void *in, void *out, size_t count_per_rank,
+                                       plait_dtype dtype, plait_work **work);
+PLAIT_API plait_status plait_allgatherv(plait_group *group, const void *in, void *out, const size_t *counts,
+                                        const size_t *offsets, plait_dtype dtype, plait_work **work);
+
+/* Block r of the root's out becomes rank r's in. Only the root needs counts and offsets. */
+PLAIT_API plait_status plait_gather(plait_group *group, const void *in, void *out, size_t count_per_rank,
+                                    plait_dtype dtype, int root, plait_work **work);
+PLAIT_API plait_status plait_gatherv(plait_group *group, const void *in, size_t in_count, void *out,
+                                     const size_t *counts, const size_t *offsets, plait_dtype dtype, int root,
+                                     plait_work **work);
+
+/* Rank r's out becomes block r of the root's in. Only the root needs counts and offsets. */
+PLAIT_API plait_status plait_scatter(plait_group *group, const void *in, void *out, size_t count_per_rank,
+                                     plait_dtype dtype, int root, plait_work **work);
+PLAIT_API plait_status plait_scatterv(plait_group *group, const void *in, const size_t *counts, const size_t *offsets,
+                                      void *out, size_t out_count, plait_dtype dtype, int root, plait_work **work);
+
+/* Block s of rank r's out becomes block r of rank s's in. In place, both sides need the same blocks. */
+PLAIT_API plait_status plait_alltoall(plait_group *group, const void *in, void *out, size_t count_per_rank,
+                                      plait_dtype dtype, plait_work **work);
+PLAIT_API plait_status plait_alltoallv(plait_group *group, const void *in, const size_t *in_counts,
+                                       const size_t *in_offsets, void *out, const size_t *out_counts,
+                                       const size_t *out_offsets, plait_dtype dtype, plait_work **work);
+
+/* Every rank's buffer becomes the root's. */
+PLAIT_API plait_status plait_broadcast(plait_group *group, void *buffer, size_t count, plait_dtype dtype, int root,
+                                       plait_work **work);
+
+/* Ends on no rank before every rank has started it. */
+PLAIT_API plait_status plait_barrier(plait_group *group, plait_work **work);
+
+enum { PLAIT_ANY_SOURCE = -1 };
+
+/* A receive takes the oldest message from source, or from any rank, that has its tag (0 or more), and must agree with
+ * it on count and type. A rank may send to itself. Sends and receives wait neither for one another nor for the group's
+ * collectives, but a blocking send may wait for its receive. Unless sender is NULL, *sender is the message's source
+ * once the receive has succeeded; like the buffer, it must live that long. */
+PLAIT_API plait_status plait_send(plait_group *group, const void *buffer, size_t count, plait_dtype dtype,
+                                  int destination, int tag, plait_work **work);
+PLAIT_API plait_status plait_recv(plait_group *group, void *buffer, size_t count, plait_dtype dtype, int source,
+                                  int tag, int *sender, plait_work **work);
+
+/* Between these two, the thread's calls are checked and noted but not started; each passes NULL for work.
+ * plait_batch_end starts them all, and blocks or gives one handle for the lot. Neighbouring small collectives of one
+ * group, kind, type, reduction and root travel as one call, with the same bits as they would give alone.
+ *
+ * All ranks of a group batch its collectives alike. No call in a batch may read what another writes. If a call was
+ * refused, plait_batch_end starts nothing and returns that error. Batches do not nest. */
+PLAIT_API plait_status plait_batch_begin(void);
+PLAIT_API plait_status plait_batch_end(plait_work **work);
+
+#endif

@@ -1,0 +1,39 @@
+/* Status codes, and the text that explains a failure. */
+#ifndef PLAIT_STATUS_H
+#define PLAIT_STATUS_H
+
+#ifdef __cplusplus
+#define PLAIT_API extern "C" __attribute__((visibility("default")))
+#else
+#define PLAIT_API extern __attribute__((visibility("default")))
+#endif
+
+/* X(constant, value, name) */
+#define PLAIT_STATUSES(X)                                                                                              \
+  X(PLAIT_OK, 0, "ok")                                                                                                 \
+  X(PLAIT_PENDING, 1, "pending")                       /* no failure: the work has not ended yet */                    \
+  X(PLAIT_ERROR_ARGUMENT, 2, "bad argument")           /* nothing was started, and the group still works */            \
+  X(PLAIT_ERROR_SETTING, 3, "bad setting")             /* an option or variable is wrong, or differs between ranks */  \
+  X(PLAIT_ERROR_RESOURCE, 4, "out of resources")       /* memory, descriptors or threads ran out */                    \
+  X(PLAIT_ERROR_SYSTEM, 5, "system error")             /* the operating system or the store refused something */       \
+  X(PLAIT_ERROR_TIMEOUT, 6, "timeout")                 /* a rank is late or stopped */                                 \
+  X(PLAIT_ERROR_RANK_DIED, 7, "rank died")             /* a rank's process ended without leaving the group */          \
+  X(PLAIT_ERROR_RANK_LEFT, 8, "rank left")             /* a rank destroyed the group while others still needed it */   \
+  X(PLAIT_ERROR_MISMATCH, 9, "ranks disagree")         /* on the call, count, type, reduction or root */               \
+  X(PLAIT_ERROR_ABORTED, 10, "aborted")                /* by plait_group_abort, on any rank */                         \
+  X(PLAIT_ERROR_INTERRUPTED, 11, "interrupted")        /* by this rank's plait_options.interrupted */                  \
+  X(PLAIT_ERROR_UNSUPPORTED, 12, "not supported")      /* a valid request that this build or machine cannot serve */
+
+typedef enum plait_status {
+#define PLAIT_ENUMERATE(constant, value, name) constant = (value),
+  PLAIT_STATUSES(PLAIT_ENUMERATE)
+#undef PLAIT_ENUMERATE
+} plait_status;
+
+/* The status in a word or two. The text is static. */
+PLAIT_API const char *plait_status_name(plait_status status);
+
+/* This thread's last failure in words, or "" if it had none. Valid until the thread's next failure. */
+PLAIT_API const char *plait_last_error(void);
+
+#endif

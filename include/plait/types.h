@@ -1,0 +1,78 @@
+/* Handles, element types and reductions. */
+#ifndef PLAIT_TYPES_H
+#define PLAIT_TYPES_H
+
+#include <plait/status.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct plait_group plait_group;   /* an ordered set of ranks */
+typedef struct plait_work plait_work;     /* an asynchronous call */
+typedef struct plait_stream plait_stream; /* a local queue whose entries run one after another */
+typedef struct plait_event plait_event;   /* a point in a stream */
+
+/* X(constant, value, name, bytes) */
+#define PLAIT_DTYPES(X)                                                                                                \
+  X(PLAIT_BOOL, 0, "bool", 1) /* any byte but 0 is true; a reduction gives 0 or 1 */                                   \
+  X(PLAIT_I8, 1, "int8", 1)                                                                                            \
+  X(PLAIT_U8, 2, "uint8", 1)                                                                                           \
+  X(PLAIT_I16, 3, "int16", 2)                                                                                          \
+  X(PLAIT_U16, 4, "uint16", 2)                                                                                         \
+  X(PLAIT_I32, 5, "int32", 4)                                                                                          \
+  X(PLAIT_U32, 6, "uint32", 4)                                                                                         \
+  X(PLAIT_I64, 7, "int64", 8)                                                                                          \
+  X(PLAIT_U64, 8, "uint64", 8)                                                                                         \
+  X(PLAIT_F8E4M3, 9, "float8_e4m3", 1)  /* OCP's form: no infinity, so a result beyond 448 becomes NaN */              \
+  X(PLAIT_F8E5M2, 10, "float8_e5m2", 1)                                                                                \
+  X(PLAIT_F16, 11, "float16", 2)                                                                                       \
+  X(PLAIT_BF16, 12, "bfloat16", 2)                                                                                     \
+  X(PLAIT_F32, 13, "float32", 4)                                                                                       \
+  X(PLAIT_F64, 14, "float64", 8)                                                                                       \
+  X(PLAIT_C64, 15, "complex64", 8) /* two float32: real, imaginary */                                                  \
+  X(PLAIT_C128, 16, "complex128", 16)
+
+typedef enum plait_dtype {
+#define PLAIT_ENUMERATE(constant, value, name, bytes) constant = (value),
+  PLAIT_DTYPES(PLAIT_ENUMERATE)
+#undef PLAIT_ENUMERATE
+} plait_dtype;
+
+/* A reduction: one of the constants below, or a value from plait_op_premul.
+ *
+ * Ranks are combined in one fixed pairwise tree, ((0 1) (2 3)) ((4 5) 6), whatever the size or algorithm, so the bits
+ * of a result never vary. Floats of 8 and 16 bits are accumulated in float32 and rounded once, to nearest even. */
+typedef uint64_t plait_op;
+
+/* X(constant, value, name) */
+#define PLAIT_OPS(X)                                                                                                   \
+  X(PLAIT_SUM, 0, "sum")   /* every type; integers wrap; for bool, or */                                               \
+  X(PLAIT_PROD, 1, "prod") /* every type; integers wrap; for bool, and */                                              \
+  X(PLAIT_MIN, 2, "min")   /* all but complex; NaN propagates, and -0 is less than +0 */                               \
+  X(PLAIT_MAX, 3, "max")                                                                                               \
+  X(PLAIT_AVG, 4, "avg")   /* all but bool: the sum divided by the ranks; integers round toward zero */                \
+  X(PLAIT_BAND, 5, "band") /* bool and integers */                                                                     \
+  X(PLAIT_BOR, 6, "bor")                                                                                               \
+  X(PLAIT_BXOR, 7, "bxor")
+
+enum {
+#define PLAIT_ENUMERATE(constant, value, name) constant = (value),
+  PLAIT_OPS(PLAIT_ENUMERATE)
+#undef PLAIT_ENUMERATE
+};
+
+/* The sum of each rank's input times factor, for float and complex types. All ranks pass the same factor. It is
+ * rounded to float32 unless the type is float64 or complex128. */
+PLAIT_API plait_op plait_op_premul(double factor);
+
+/* Whether op is defined for dtype. */
+PLAIT_API bool plait_op_supports(plait_op op, plait_dtype dtype);
+
+/* The bytes in one element, or 0 for an unknown type. */
+PLAIT_API size_t plait_dtype_size(plait_dtype dtype);
+
+/* Static names, as in the tables above ("premul" for any factor), or NULL for an unknown value. */
+PLAIT_API const char *plait_dtype_name(plait_dtype dtype);
+PLAIT_API const char *plait_op_name(plait_op op);
+
+#endif

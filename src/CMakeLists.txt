@@ -1,0 +1,39 @@
+add_subdirectory(kernel)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+list(FILTER sources EXCLUDE REGEX "/src/kernel/[^/]*$")
+add_library(plait_objects OBJECT ${sources})
+target_include_directories(plait_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_options(plait_objects PRIVATE -fno-semantic-interposition)
+if(PLAIT_SANITIZE MATCHES thread AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+  # ThreadSanitizer does not model fences. Those in the library are checked by the models in tests/model.
+  target_compile_options(plait_objects PRIVATE -Wno-tsan)
+endif()
+set(objects $<TARGET_OBJECTS:plait_objects> $<TARGET_OBJECTS:plait_kernels>)
+
+add_library(plait SHARED ${objects})
+target_include_directories(plait PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                        $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(plait PRIVATE Threads::Threads m)
+# The library's threads and fork handlers must outlive a dlclose.
+target_link_options(plait PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+set_target_properties(plait PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+# The archive holds one object whose inner names are local, so that they cannot clash with a program's.
+add_custom_command(
+  OUTPUT plait.o
+  COMMAND ${CMAKE_LINKER} -r -o plait.o ${objects}
+  COMMAND ${CMAKE_OBJCOPY} --localize-hidden plait.o
+  DEPENDS plait_objects plait_kernels ${objects}
+  COMMAND_EXPAND_LISTS VERBATIM)
+add_library(plait_static STATIC ${CMAKE_CURRENT_BINARY_DIR}/plait.o)
+target_include_directories(plait_static PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                               $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(plait_static PUBLIC Threads::Threads m)
+set_target_properties(plait_static PROPERTIES OUTPUT_NAME plait LINKER_LANGUAGE C
+                                              ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+# For tests of the inner layers.
+add_library(plait_inner STATIC EXCLUDE_FROM_ALL ${objects})
+target_include_directories(plait_inner PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(plait_inner PUBLIC Threads::Threads m)
