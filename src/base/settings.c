@@ -1,0 +1,76 @@
+/* Reads the settings table from options and variables. */
+#include "base/settings.h"
+
+#include "base/text.h"
+
+#include <math.h>
+#include <plait/info.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef enum setting_kind { SETTING_COUNT, SETTING_SIZE, SETTING_TIME, SETTING_TEXT } setting_kind;
+
+typedef struct setting {
+  plait_setting description;
+  setting_kind kind;
+  size_t offset;
+} setting;
+
+#define DESCRIBE(field, kind, variable, default_value, help)                                                           \
+  {{variable, default_value, help}, SETTING_##kind, offsetof(plait_options, field)},
+static const setting settings[] = {SETTINGS(DESCRIBE)};
+enum { SETTINGS_COUNT = sizeof settings / sizeof *settings };
+
+const plait_setting *plait_setting_at(int index) {
+  return index >= 0 && index < SETTINGS_COUNT ? &settings[index].description : NULL;
+}
+
+static bool is_blank(const char *typed) { return !typed || !typed[strspn(typed, " \t\r\n")]; }
+
+static plait_status fill(const setting *setting, void *field) {
+  const char *typed = getenv(setting->description.variable);
+  if (is_blank(typed))
+    typed = setting->description.default_value;
+  if (is_blank(typed))
+    return PLAIT_OK;
+  switch (setting->kind) {
+  case SETTING_COUNT:
+    return *(int *)field < 0 ? text_parse_count(typed, field) : PLAIT_OK;
+  case SETTING_SIZE:
+    return *(int64_t *)field < 0 ? plait_parse_size(typed, field) : PLAIT_OK;
+  case SETTING_TIME:
+    if (isnan(*(double *)field))
+      return error_set(PLAIT_ERROR_SETTING, "its option is NaN, not a time in seconds");
+    return *(double *)field < 0 ? plait_parse_time(typed, field) : PLAIT_OK;
+  case SETTING_TEXT:
+    if (!*(const char **)field)
+      *(const char **)field = typed;
+    break;
+  }
+  return PLAIT_OK;
+}
+
+plait_status settings_copy_options(const void *given, void *defaults, size_t first_size, const char *type_name) {
+  if (!given)
+    return PLAIT_OK;
+  size_t size = *(const size_t *)given, known = *(size_t *)defaults;
+  if (size < first_size || size > known)
+    return error_set(PLAIT_ERROR_ARGUMENT,
+                     "%s.struct_size is %zu, not %zu: start from the struct's INIT macro, and use a library as new as "
+                     "the header",
+                     type_name, size, known);
+  memcpy(defaults, given, size);
+  return PLAIT_OK;
+}
+
+plait_status settings_resolve(const plait_options *options, plait_options *resolved) {
+  *resolved = (plait_options)PLAIT_OPTIONS_INIT;
+  plait_status status = settings_copy_options(
+      options, resolved, offsetof(plait_options, interrupted_context) + sizeof(void *), "plait_options");
+  if (status)
+    return status;
+  for (const setting *setting = settings; setting < settings + SETTINGS_COUNT; setting++)
+    if (fill(setting, (char *)resolved + setting->offset))
+      return error_set(PLAIT_ERROR_SETTING, "%s: %s", setting->description.variable, plait_last_error());
+  return PLAIT_OK;
+}

@@ -1,0 +1,31 @@
+/* The settings: each comes from the options, else from its variable, else from its default. */
+#ifndef PLAIT_BASE_SETTINGS_H
+#define PLAIT_BASE_SETTINGS_H
+
+#include <plait/group.h>
+
+/* X(field, kind, variable, default, help) */
+#define SETTINGS(X)                                                                                                    \
+  X(rank, COUNT, "PLAIT_RANK", "", "This process's rank, from 0. The launcher sets it.")                               \
+  X(size, COUNT, "PLAIT_SIZE", "", "The number of ranks in the job. The launcher sets it.")                            \
+  X(rendezvous, TEXT, "PLAIT_RENDEZVOUS", "",                                                                          \
+    "Where the ranks meet: local:NAME, with up to 64 characters that no other running job uses. The launcher sets "    \
+    "it.")                                                                                                             \
+  X(timeout, TIME, "PLAIT_TIMEOUT", "10min", "How long start-up, and each call, may take.")                            \
+  X(linger, TIME, "PLAIT_LINGER", "3s", "How long unfinished work may run on when its group is destroyed.")            \
+  X(spin, TIME, "PLAIT_SPIN", "2ms", "How long a blocked caller polls, mostly yielding its CPU, before it sleeps.")    \
+  X(isa, TEXT, "PLAIT_ISA", "auto", "The kernels' instruction set. All give the same bits.")                           \
+  X(algorithm, TEXT, "PLAIT_ALGORITHM", "auto",                                                                        \
+    "Imposes algorithms, as in allreduce=tree,broadcast=chain. The same on every rank.")                               \
+  X(tile, SIZE, "PLAIT_TILE", "0",                                                                                     \
+    "The bytes that a call moves in one step, from 256 to 128KiB; 0 leaves it to plait. The same on every rank.")      \
+  X(cache_bypass, SIZE, "PLAIT_CACHE_BYPASS", "12MiB",                                                                 \
+    "Outputs of at least this size are written past the CPU's caches.")
+
+/* Gives options in which only the settings without a default can still be unset. options may be NULL. */
+plait_status settings_resolve(const plait_options *options, plait_options *resolved);
+
+/* Copies a caller's size-tagged struct over one that holds the defaults. */
+plait_status settings_copy_options(const void *given, void *defaults, size_t first_size, const char *type_name);
+
+#endif

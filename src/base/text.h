@@ -1,0 +1,29 @@
+/* Reading words as people type them, and writing messages piece by piece. */
+#ifndef PLAIT_BASE_TEXT_H
+#define PLAIT_BASE_TEXT_H
+
+#include "base/error.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Whether typed is word, ignoring letter case, white space, '-' and '_'. */
+bool text_means(const char *typed, size_t length, const char *word);
+
+/* Finds typed among name_at(0), name_at(1) and so on, or fails with a list of them. */
+plait_status text_choose(const char *typed, size_t length, const char *(*name_at)(int), int *index);
+
+plait_status text_parse_count(const char *typed, int *count);
+
+/* A message that is cut short, never overrun. Start from {0}. */
+typedef struct text {
+  size_t length;
+  char chars[ERROR_BYTES * 3 / 4];
+} text;
+
+PRINTF_LIKE(2) void text_add(text *text, const char *format, ...);
+
+/* Adds "rank 3", "ranks 1 and 3" or "ranks 1, 2, 3 and 40 more". */
+void text_add_ranks(text *text, const int *ranks, int count);
+
+#endif
