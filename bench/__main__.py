@@ -1,0 +1,86 @@
+"""Runs the chosen suites, saves their raw results, and prints and writes their tables."""
+
+import json
+import os
+import platform
+import re
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from bench import BenchError
+from bench.contestants import Contestants
+from bench.options import Options, parse_options
+from bench.page import replace_section
+from bench.process import progress
+from bench.suites import SUITES, Result
+
+
+def cpu_model() -> str:
+    """With family and model, since a virtual machine often gives one name to several generations."""
+    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    numbers = [f"{key.split()[-1]} {fields[key]}" for key in ("cpu family", "model", "CPU part") if key in fields]
+    return f"{fields.get('model name', platform.machine())} ({', '.join(numbers)})"
+
+
+def measure(options: Options) -> Iterator[tuple[str, Result]]:
+    results = {}
+    options.json.parent.mkdir(parents=True, exist_ok=True)
+    settings = [f"{key}={value}" for key, value in sorted(os.environ.items()) if key.startswith("PLAIT_")]
+    with tempfile.TemporaryDirectory(prefix="plait-bench-") as folder:
+        for name in options.suites:
+            progress(name)
+            contestants = Contestants(options, Path(folder))
+            ranks, cpus = SUITES[name].layout(options)
+            result = SUITES[name].measure(contestants, ranks, cpus)
+            if result is None:
+                progress("  nothing to measure with these sizes and contestants")
+                continue
+            results[name] = result | {
+                "ranks": ranks,
+                "cpus": cpus,
+                "cpu_model": cpu_model(),
+                "versions": contestants.versions,
+                "command": " ".join([*settings, options.command]),
+            }
+            options.json.write_text(json.dumps(results) + "\n")
+            yield name, results[name]
+
+
+def section(name: str, result: Result) -> str:
+    versions = ", ".join(f"{package} {version}" for package, version in result["versions"].items())
+    return (
+        f"{SUITES[name].title}:\n\n{SUITES[name].render(result)}\n"
+        f"- {result['ranks']} ranks on {len(result['cpus'])} CPUs, {result['cpu_model']}; {versions}; "
+        f"`{result['command']}`."
+    )
+
+
+def replay(options: Options, path: Path) -> list[tuple[str, str]]:
+    try:
+        results = json.loads(path.read_text())
+        return [(name, section(name, result)) for name, result in results.items() if name in options.suites]
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise BenchError(f"{path} does not hold results that --json saved: {error!r}") from error
+
+
+def main() -> None:
+    options = parse_options(sys.argv[1:], SUITES)
+    # Unwinding ends the contestants, which run in sessions of their own.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        measured = ((name, section(name, result)) for name, result in measure(options))
+        for name, text in replay(options, options.replay) if options.replay else measured:
+            print(text, end="\n\n", flush=True)
+            if page := options.page:
+                page.write_text(replace_section(page.read_text() if page.exists() else "", name, text))
+    except (BenchError, OSError) as error:
+        sys.exit(f"bench: {error}")
+    except KeyboardInterrupt:
+        sys.exit("bench: interrupted")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+"""Builds the contestants' programs, and gives the commands that launch them."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from bench import BenchError
+from bench.job import start_job
+from bench.options import ROOT, Options
+from bench.peers import PEERS, install
+from bench.process import Command, run
+
+SOURCES = Path(__file__).parent / "ranks"
+TITLES = {"plait": "plait", "gloo": "Gloo"} | {name: peer.title for name, peer in PEERS.items()}
+
+
+class Contestants:
+    """Notes in `versions` every library that it prepares."""
+
+    def __init__(self, options: Options, folder: Path) -> None:
+        self.options, self._folder = options, folder
+        self.versions: dict[str, str] = {}
+
+    def compile(self, name: str, arguments: Sequence[str | Path]) -> Path:
+        program = self._folder / name
+        if not program.exists():
+            run(Command([os.environ.get("CC", "cc"), "-O3", "-march=native", "-o", program, *arguments]))
+        return program
+
+    def _link(self, name: str, sources: Sequence[str], include: Path, prefix: Path, library: str) -> Path:
+        flags = ["-D_GNU_SOURCE", "-pthread", f"-I{include}", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"]
+        # A peer brings newer system libraries of its own, which the linker need not look into.
+        flags.append("-Wl,--allow-shlib-undefined")
+        return self.compile(name, [*flags, *(SOURCES / source for source in sources), f"-l{library}"])
+
+    def plait(self, sources: Sequence[str], arguments: Sequence[str | int], ranks: int, cpus: Sequence[int]) -> Command:
+        build = self.options.build
+        for part in "bin/plait", "lib/libplait.so":
+            if not (build / part).exists():
+                raise BenchError(f"{build / part} does not exist: build plait first, or name its folder with --build")
+        self.versions["plait"] = run(Command([build / "bin/plait", "--version"])).split()[-1]
+        program = self._link(Path(sources[0]).stem, sources, ROOT / "include", build, "plait")
+        return Command([build / "bin/plait", "run", "-n", ranks, program, *arguments], cpus=cpus)
+
+    def timer(self, name: str, ranks: int, cpus: Sequence[int], plait_alloc: bool = False) -> Command:
+        sources = ["timer.c", "board.c"]
+        if name == "plait":
+            return self.plait([*sources, "adapter_plait.c"], ["library" if plait_alloc else "ordinary"], ranks, cpus)
+        peer = PEERS[name]
+        prefix, headers = self.options.peers / peer.folder, self.options.peers / peer.headers
+        install(headers)
+        self.versions |= install(prefix)
+        program = self._link(peer.folder, [*sources, "adapter_mpi.c"], headers / "include", prefix, "mpi")
+        environment = {key: value.format(prefix=prefix) for key, value in peer.environment.items()}
+        environment["PATH"] = f"{prefix}/bin:{os.environ['PATH']}"
+        environment |= peer.crowded if ranks > len(cpus) else {}
+        words = [prefix / "bin/mpiexec", *peer.launcher_flags, "-n", str(ranks), program, "ordinary"]
+        return Command([str(word) for word in words], environment, cpus)
+
+    def check_ucc(self, name: str, command: Command, ranks: int, collective: str) -> None:
+        """Asks Open MPI's log, in a job of its own, who ran a call: it falls back from UCC in silence."""
+        expected = PEERS[name].uses_ucc if name in PEERS else None
+        if expected is None:
+            return
+        verbose = Command(command.words, {**command.environment, "OMPI_MCA_coll_ucc_verbose": "3"}, command.cpus)
+        with start_job(TITLES[name], verbose, ranks) as job:
+            job.batch(collective, 1024 * ranks, 0, 1, self.options.limit)
+            job.finish()
+            log = job.process.output()
+        if ("running ucc" in log and "running fallback" not in log) != expected:
+            raise BenchError(f"{TITLES[name]} ran {collective} {'without' if expected else 'with'} UCC:\n{log[-2000:]}")
+
+    def torchrun(self, arguments: Sequence[str | Path | int], ranks: int, cpus: Sequence[int]) -> Command:
+        python = self.options.python
+        if "torch" not in self.versions:
+            query = "from importlib.metadata import version; print(version('torch'))"
+            try:
+                self.versions["torch"] = run(Command([python, "-c", query])).strip()
+            except BenchError as error:
+                raise BenchError(f"{python} has no PyTorch: name one with torch and plait in --python") from error
+        launcher = [python, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+        words = [*launcher, "--monitor-interval", "1", "--nproc-per-node", str(ranks), *arguments]
+        return Command(words, {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}, cpus)
+
+    def torch_timer(self, backend: str, ranks: int, cpus: Sequence[int]) -> Command:
+        board = self.compile("board.so", ["-D_GNU_SOURCE", "-pthread", "-shared", "-fPIC", SOURCES / "board.c"])
+        return self.torchrun([SOURCES / "torch_timer.py", backend, board], ranks, cpus)

@@ -1,0 +1,67 @@
+"""What plait costs besides time: its memory, and the CPU of a rank that waits."""
+
+import json
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any
+
+from bench.contestants import Contestants
+from bench.page import figure, table
+from bench.process import run
+from bench.sizes import MIB, format_size
+
+WAIT_SECONDS = 3
+
+
+def collect(
+    contestants: Contestants, source: str, words: list[int], ranks: int, cpus: list[int]
+) -> dict[str, Any] | None:
+    if "plait" not in contestants.options.contestants:
+        return None
+    output = run(contestants.plait([source], words, ranks, cpus), limit=300)
+    return {"readings": [json.loads(line) for line in output.splitlines() if line.startswith("{")]}
+
+
+def group_by(result: Mapping[str, Any], key: str) -> dict[Any, list[Any]]:
+    groups: dict[Any, list[Any]] = {}
+    for reading in result["readings"]:
+        groups.setdefault(reading[key], []).append(reading)
+    return groups
+
+
+def measure_memory(contestants: Contestants, ranks: int, cpus: list[int]) -> dict[str, Any] | None:
+    return collect(contestants, "memory.c", contestants.options.sizes, ranks, cpus)
+
+
+def memory_table(result: Mapping[str, Any]) -> str:
+    by_size = group_by(result, "size")
+    before = by_size.pop(0)
+
+    def growth(after: list[Any]) -> list[float]:
+        means = [fmean(r[field] for r in after) - fmean(r[field] for r in before) for field in ("rss", "pss")]
+        # The earliest reading is the only one sure to precede every rank's plait_init.
+        shared = max(r["host_shared"] for r in after) - min(r["host_shared"] for r in before)
+        return [value / MIB for value in (*means, shared / len(before))]
+
+    rows = {size: growth(after) for size, after in sorted(by_size.items())}
+    lines = [[format_size(size), *map(figure, row)] for size, row in rows.items()]
+    lines.append(["Most", *(figure(max(column)) for column in zip(*rows.values(), strict=True))])
+    return (
+        table(["Size", "Peak RSS", "PSS", "Shared memory"], lines)
+        + "\n\n- Each figure is the growth from before `plait_init`, when the user's buffers were already resident, to "
+        "after all collectives of that size and the smaller ones, as the mean over the ranks."
+        "\n- RSS counts a shared page in every rank that touched it; PSS divides it among them. The last column is the "
+        "host's `Shmem` divided by the ranks, which also has pages that are reserved but untouched."
+    )
+
+
+def measure_waiting(contestants: Contestants, ranks: int, cpus: list[int]) -> dict[str, Any] | None:
+    return collect(contestants, "waiting.c", [WAIT_SECONDS], ranks, cpus)
+
+
+def waiting_table(result: Mapping[str, Any]) -> str:
+    rows = []
+    for state, readings in group_by(result, "state").items():
+        share, wall = max((reading["cpu"] / reading["wall"], reading["wall"]) for reading in readings)
+        rows.append([state, f"{wall:.1f} s", f"{share:.2%}"])
+    return table(["State", "For", "Share of a CPU"], rows) + "\n\n- All threads of the process count."

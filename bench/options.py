@@ -1,0 +1,134 @@
+"""The command's flags."""
+
+import argparse
+import math
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from bench.peers import PEERS
+from bench.sizes import parse_size
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED = ROOT.parent / "shared"
+CONTESTANTS = ["plait", *PEERS, "floor", "gloo"]
+SIZES = "8,64,256,1k,4k,16k,64k,256k,1m,4m,16m,64m,128m"
+PLACEMENT_THRESHOLD = 0.17
+
+Item = TypeVar("Item")
+Number = TypeVar("Number", int, float)
+
+
+@dataclass
+class Options:
+    suites: list[str]
+    sizes: list[int]
+    ranks: int | None
+    cpus: list[int] | None
+    contestants: list[str]
+    rounds: int
+    threshold: float
+    limit: float
+    build: Path
+    peers: Path
+    python: str
+    text: Path
+    json: Path
+    page: Path | None
+    replay: Path | None
+    command: str  # what repeats the measurement, without this machine's paths
+
+    def backends(self) -> list[str]:
+        """The contestants that PyTorch can use."""
+        return [name for name in self.contestants if name in ("plait", "gloo")]
+
+
+def list_of(parse: Callable[[str], Item]) -> Callable[[str], list[Item]]:
+    return lambda text: list(dict.fromkeys(parse(word) for word in text.split(",")))
+
+
+def one_of(choices: Iterable[Item]) -> Callable[[str], Item]:
+    names = {str(choice): choice for choice in choices}
+
+    def parse(text: str) -> Item:
+        name = text.strip().lower().replace("-", "_")
+        if name not in names:
+            raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(names)}")
+        return names[name]
+
+    return parse
+
+
+def number(kind: type[Number], least: float, most: float) -> Callable[[str], Number]:
+    def parse(text: str) -> Number:
+        try:
+            if least <= kind(text) <= most:
+                return kind(text)
+        except ValueError:
+            pass
+        what = "a whole number" if kind is int else "a number"
+        raise argparse.ArgumentTypeError(f"{text!r} is not {what} from {least:g} to {most:g}")
+
+    return parse
+
+
+def path(text: str) -> Path:
+    return Path(text).expanduser().resolve()
+
+
+def parse_options(arguments: Sequence[str], suites: Iterable[str]) -> Options:
+    parser = argparse.ArgumentParser(
+        prog="python3 -m bench",
+        description="Races plait against MPI libraries and Gloo, and prints the tables. Lists take commas. "
+        "Run nothing else meanwhile.",
+        allow_abbrev=False,
+    )
+    what = parser.add_argument_group("what to measure")
+    usable = sorted(os.sched_getaffinity(0))
+    measures: list[tuple[str, Callable[[str], Any], str | None, str]] = [
+        ("suites", list_of(one_of(suites)), ",".join(suites), "%(default)s"),
+        ("sizes", list_of(parse_size), SIZES, "of the whole buffer (default: %(default)s)"),
+        ("ranks", number(int, 2, 1024), None, "default: 8 for the suites crowded and memory, otherwise 2"),
+        (
+            "cpus",
+            list_of(one_of(usable)),
+            None,
+            "dealt to the ranks in turn (default: one each; two in all if crowded)",
+        ),
+        ("contestants", list_of(one_of(CONTESTANTS)), ",".join(CONTESTANTS), "%(default)s"),
+        ("rounds", number(int, 1, 10000), "15", "batches for each contestant and size (default: %(default)s)"),
+        (
+            "threshold",
+            number(float, 0, math.inf),
+            str(PLACEMENT_THRESHOLD),
+            "µs for a cache-line exchange from which the cores count as far (default: %(default)s)",
+        ),
+        ("limit", number(float, 0.001, 86400), "20", "seconds for a batch, or a peer retires (default: %(default)s)"),
+    ]
+    for name, parse, default, text in measures:
+        what.add_argument(f"--{name}", type=parse, default=default, help=text)
+
+    where = parser.add_argument_group("where things are")
+    for name, location, text in [
+        ("build", ROOT / "build", "plait's build folder (default: build)"),
+        ("peers", ROOT / "build/peers", "where micromamba installs missing MPIs (default: build/peers)"),
+        ("text", SHARED / "data/shakespeare.txt", "what to fine-tune on (default: ../shared/data/shakespeare.txt)"),
+        ("json", ROOT / "build/bench.json", "where the raw results go (default: build/bench.json)"),
+        ("page", None, "the page whose tables are replaced (default: docs/performance.md, if only --suites is chosen)"),
+        ("replay", None, "make the tables from these raw results, and measure nothing"),
+    ]:
+        where.add_argument(f"--{name}", type=path, default=location, help=text)
+    where.add_argument("--python", default=sys.executable, help="a Python with torch and plait (default: this one)")
+
+    values = vars(parser.parse_args(arguments))
+    defaults = vars(parser.parse_args([]))
+    chosen = {name: values[name] for name, *_ in measures if values[name] != defaults[name]}
+    if values["page"] is None and values["replay"] is None and chosen.keys() <= {"suites"}:
+        values["page"] = ROOT / "docs/performance.md"
+    flags = (f"--{name}={','.join(map(str, v)) if isinstance(v, list) else v}" for name, v in chosen.items())
+    values["sizes"].sort()
+    return Options(**values, command=shlex.join(["python3", "-m", "bench", *flags]))

@@ -1,0 +1,65 @@
+"""The MPI libraries: where each comes from, and how it is launched."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bench import BenchError
+from bench.process import Command, progress, run
+
+# The packages in each subfolder of --peers.
+PACKAGES = {"openmpi": ["openmpi", "ucc"], "mpich": ["mpich"], "impi": ["impi_rt"]}
+
+
+@dataclass(frozen=True)
+class Peer:
+    title: str
+    folder: str
+    headers: str  # the folder that has its mpi.h
+    launcher_flags: tuple[str, ...]
+    crowded: Mapping[str, str]  # what makes it give up the CPU while it waits
+    environment: Mapping[str, str] = field(default_factory=dict)  # {prefix} is its folder
+    uses_ucc: bool | None = None  # None: it has no such choice
+
+
+def open_mpi(title: str, uses_ucc: bool, environment: Mapping[str, str]) -> Peer:
+    flags = ("--allow-run-as-root", "--map-by", ":oversubscribe", "--bind-to", "none")
+    return Peer(title, "openmpi", "openmpi", flags, {"OMPI_MCA_mpi_yield_when_idle": "1"}, environment, uses_ucc)
+
+
+PEERS = {
+    "openmpi": open_mpi("Open MPI", False, {"OMPI_MCA_coll_ucc_enable": "0"}),
+    "ucc": open_mpi("Open MPI with UCC", True, {"OMPI_MCA_coll_ucc_enable": "1", "OMPI_MCA_coll_ucc_priority": "100"}),
+    "mpich": Peer("MPICH", "mpich", "mpich", ("-launcher", "fork"), {}),
+    # conda-forge has Intel's runtime without its headers. It keeps MPICH's binary interface.
+    "impi": Peer(
+        "Intel MPI",
+        "impi",
+        "mpich",
+        ("-bootstrap", "fork"),
+        {},
+        {"I_MPI_ROOT": "{prefix}", "I_MPI_FABRICS": "shm"},
+    ),
+}
+
+
+def installed_versions(prefix: Path) -> dict[str, str]:
+    records = (json.loads(path.read_text()) for path in prefix.glob("conda-meta/*.json"))
+    return {record["name"]: record["version"] for record in records if record["name"] in PACKAGES[prefix.name]}
+
+
+def install(prefix: Path) -> dict[str, str]:
+    """The versions of the packages that belong in prefix, which are installed first if one is missing."""
+    packages = PACKAGES[prefix.name]
+    if len(installed_versions(prefix)) < len(packages):
+        if not shutil.which("micromamba"):
+            raise BenchError(
+                f"{prefix} lacks {' and '.join(packages)}, and micromamba, which would install that, is not on PATH: "
+                "install micromamba, give another --peers folder, or leave this peer out of --contestants"
+            )
+        progress(f"installing {' and '.join(packages)} in {prefix}")
+        verb = "install" if (prefix / "conda-meta").is_dir() else "create"
+        run(Command(["micromamba", verb, "-qy", "-p", prefix, "--override-channels", "-c", "conda-forge", *packages]))
+    return installed_versions(prefix)

@@ -1,0 +1,79 @@
+"""The table of suites, and how the timed ones are set up."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from bench import footprint
+from bench.contestants import Contestants
+from bench.floor import build_floor
+from bench.options import Options
+from bench.peers import PEERS
+from bench.race import race
+from bench.race_table import race_table
+from bench.sizes import KIB, MIB
+
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Suite:
+    title: str
+    # Takes the rank count and the CPUs, and gives None if the flags leave nothing to measure.
+    measure: Callable[[Contestants, int, list[int]], Result | None]
+    render: Callable[[Mapping[str, Any]], str] = race_table
+    ranks: int = 2
+    cpus: int | None = None  # one for each rank by default
+
+    def layout(self, options: Options) -> tuple[int, list[int]]:
+        ranks = options.ranks or self.ranks
+        return ranks, (options.cpus or sorted(os.sched_getaffinity(0))[: self.cpus])[:ranks]
+
+
+def race_result(options: Options, **fields: object) -> Result:
+    return {"threshold": options.threshold, "limit": options.limit, "plait_alloc": False, "ranges": []} | fields
+
+
+def race_mpi(
+    collective: str, contestants: Contestants, ranks: int, cpus: list[int], plait_alloc: bool = False
+) -> Result | None:
+    options = contestants.options
+    least = MIB if plait_alloc else 4 if collective in ("allreduce", "broadcast") else 4 * ranks
+    sizes = [size for size in options.sizes if size >= least]
+    names = [name for name in options.contestants if name == "plait" or name in PEERS]
+    if not sizes or not names:
+        return None
+    commands = {name: contestants.timer(name, ranks, cpus, plait_alloc) for name in names}
+    for name, command in commands.items():
+        contestants.check_ucc(name, command, ranks, collective)
+    floor = build_floor(contestants, ranks, cpus) if collective == "allreduce" else None
+    heats = race(commands, ranks, collective, sizes, options, floor)
+    return race_result(options, names=names, heats=heats, rival="the fastest MPI", plait_alloc=plait_alloc)
+
+
+def race_gloo(contestants: Contestants, ranks: int, cpus: list[int]) -> Result | None:
+    options = contestants.options
+    commands = {name: contestants.torch_timer(name, ranks, cpus) for name in options.backends()}
+    if not commands:
+        return None
+    heats = race(commands, ranks, "allreduce", options.sizes, options)
+    ranges = [(options.sizes[0], 64 * KIB), (MIB, options.sizes[-1])]
+    return race_result(options, names=list(commands), heats=heats, rival="Gloo", ranges=ranges)
+
+
+SUITES = {
+    "allreduce": Suite("All-reduce of ordinary buffers, µs", partial(race_mpi, "allreduce")),
+    "alloc": Suite(
+        "All-reduce with plait on `plait_alloc` buffers, µs", partial(race_mpi, "allreduce", plait_alloc=True)
+    ),
+    "reduce_scatter": Suite("Reduce-scatter by size of the input, µs", partial(race_mpi, "reduce_scatter")),
+    "allgather": Suite("All-gather by size of the output, µs", partial(race_mpi, "allgather")),
+    "alltoall": Suite("All-to-all by size of the input, µs", partial(race_mpi, "alltoall")),
+    "broadcast": Suite("Broadcast, µs", partial(race_mpi, "broadcast")),
+    "crowded": Suite("All-reduce with ranks that share cores, µs", partial(race_mpi, "allreduce"), ranks=8, cpus=2),
+    "torch": Suite("`dist.all_reduce`, µs", race_gloo),
+    "memory": Suite("Memory of the library, MiB a rank", footprint.measure_memory, footprint.memory_table, ranks=8),
+    "waiting": Suite("CPU use of a rank that waits", footprint.measure_waiting, footprint.waiting_table),
+}
