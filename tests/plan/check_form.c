@@ -1,0 +1,110 @@
+/* The checker's first pass: the rules that can be seen in one step, and what all ranks' plans must have alike. */
+#include "check_job.h"
+
+#include <stdlib.h>
+
+static bool check_exists(const job *job, position at, operand operand) {
+  int count = job->size;
+  if (is_block(operand))
+    count = block_count(job, at.rank, operand.place);
+  else if (operand.place == PLACE_SCRATCH)
+    count = job->plans[at.rank]->scratch_tiles;
+  if (is_block(operand) && count == 0)
+    return fault(job, at, "names %s, which only the root has", name_operand(operand).text);
+  if (operand.index < 0 || operand.index >= count)
+    return fault(job, at, "names %s, which does not exist", name_operand(operand).text);
+  return true;
+}
+
+/* Checks a step's sources or its destinations. named has a flag for each rank, all clear before and after success. */
+static bool check_side(const job *job, position at, const operand *operands, int count, bool *named) {
+  int64_t length = block_length(job, at.rank, job->plans[at.rank]->steps[at.step].extent);
+  for (int i = 0; i < count; i++) {
+    operand operand = operands[i];
+    if (!check_exists(job, at, operand))
+      return false;
+    if (is_block(operand) && block_length(job, at.rank, operand) != length)
+      return fault(job, at, "names %s, which may differ in length from the step", name_operand(operand).text);
+    if (operand.place != PLACE_PEER)
+      continue;
+    if (operand.index == at.rank)
+      return fault(job, at, "names itself as a peer");
+    if (named[operand.index])
+      return fault(job, at, "names rank %d twice on one side", operand.index);
+    named[operand.index] = true;
+  }
+  for (int i = 0; i < count; i++)
+    if (operands[i].place == PLACE_PEER)
+      named[operands[i].index] = false;
+  return true;
+}
+
+static bool check_destinations(const job *job, position at, const step *step) {
+  const operand *destinations = step_destinations(job->plans[at.rank], step);
+  for (int i = 0; i < step->destination_count; i++) {
+    operand destination = destinations[i];
+    if (destination.place == PLACE_INPUT)
+      return fault(job, at, "writes its input");
+    if (destination.place == PLACE_OUTPUT && step->flags & STEP_GIVES_PARTIALS)
+      return fault(job, at, "writes partials to its output");
+    if (destination.place != PLACE_PEER && i > 0 && destinations[i - 1].place == PLACE_PEER)
+      return fault(job, at, "names the local destination %s after a peer", name_operand(destination).text);
+  }
+  return true;
+}
+
+static bool check_flags(const job *job, position at, const step *step) {
+  const plan *plan = job->plans[at.rank];
+  bool reduces = step->flags & STEP_REDUCES;
+  bool takes = step->flags & STEP_TAKES_PARTIALS;
+  bool gives = step->flags & STEP_GIVES_PARTIALS;
+  if (step->source_count == 0)
+    return fault(job, at, "has a step without a source");
+  if (!reduces && step->source_count > 1)
+    return fault(job, at, "copies more than one source");
+  if (!reduces && takes != gives)
+    return fault(job, at, "copies with only one of the partials flags");
+  if (reduces && !collectives[job->collective].reduces)
+    return fault(job, at, "reduces in a collective that has no reduction");
+  if ((takes || gives) && !plan->uses_partials)
+    return fault(job, at, "handles partials without setting uses_partials");
+  if (step->flags & STEP_MAY_LEND && step_destinations(plan, step)->place != PLACE_OUTPUT &&
+      (reduces || !is_block(*step_sources(plan, step))))
+    return fault(job, at, "may lend data that lies in no block");
+  return true;
+}
+
+static bool check_step(const job *job, position at, bool *named) {
+  const plan *plan = job->plans[at.rank];
+  const step *step = &plan->steps[at.step];
+  if (!is_block(step->extent))
+    return fault(job, at, "has an extent that is no block");
+  return check_exists(job, at, step->extent) && check_flags(job, at, step) && check_destinations(job, at, step) &&
+         check_side(job, at, step_sources(plan, step), step->source_count, named) &&
+         check_side(job, at, step_destinations(plan, step), step->destination_count, named);
+}
+
+static bool check_plan(const job *job, int rank, bool *named) {
+  const plan *first = job->plans[0];
+  const plan *plan = job->plans[rank];
+  position at = {rank, NO_STEP};
+  if (plan->slices < 1)
+    return fault(job, at, "has %d slices, and needs at least one", plan->slices);
+  if (plan->slices != first->slices)
+    return fault(job, at, "has %d slices, but rank 0 has %d", plan->slices, first->slices);
+  if (plan->uses_partials != first->uses_partials)
+    return fault(job, at, "disagrees with rank 0 on uses_partials");
+  for (at.step = 0; at.step < plan->step_count; at.step++)
+    if (!check_step(job, at, named))
+      return false;
+  return true;
+}
+
+bool check_form(const job *job) {
+  bool *named = allocate(job->size, sizeof(bool));
+  bool right = true;
+  for (int rank = 0; right && rank < job->size; rank++)
+    right = check_plan(job, rank, named);
+  free(named);
+  return right;
+}

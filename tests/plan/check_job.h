@@ -1,0 +1,39 @@
+/* What the checker's passes share: the plans of all ranks, the blocks of their buffers, and the report. */
+#ifndef PLAIT_TESTS_PLAN_CHECK_JOB_H
+#define PLAIT_TESTS_PLAN_CHECK_JOB_H
+
+#include "print.h"
+
+typedef struct job {
+  collective collective;
+  int size, root;
+  plan **plans;
+  FILE *report;
+} job;
+
+enum { NO_STEP = -1 };
+
+/* A step of a rank, or NO_STEP for its plan as a whole. */
+typedef struct position {
+  int rank, step;
+} position;
+
+/* Reports a fault and prints the step. Returns false. */
+__attribute__((format(printf, 3, 4))) bool fault(const job *job, position at, const char *format, ...);
+
+/* Zeroed memory. The checker ends the test program if there is none. */
+void *allocate(size_t count, size_t item_bytes);
+
+static inline bool is_block(operand operand) { return operand.place == PLACE_INPUT || operand.place == PLACE_OUTPUT; }
+
+/* The blocks in a rank's input or output; 0 where only the root has that side. */
+int block_count(const job *job, int rank, place side);
+
+/* A block's length as a symbol: blocks of any ranks are sure to be equally long if they have the same one. */
+int64_t block_length(const job *job, int rank, operand block);
+
+/* The passes. The first looks at each step alone, and the second relies on it. */
+bool check_form(const job *job);
+bool check_run(const job *job);
+
+#endif

@@ -1,0 +1,29 @@
+/* The symbols that stand for a tile's data in the checker, and what steps make of them. */
+#ifndef PLAIT_TESTS_PLAN_CHECK_SYMBOL_H
+#define PLAIT_TESTS_PLAN_CHECK_SYMBOL_H
+
+#include "check_job.h"
+
+typedef enum stage { STAGE_UNWRITTEN, STAGE_INPUT, STAGE_PARTIAL, STAGE_FINISHED } stage;
+
+/* Data from the ranks first to last, which always form a node of the promised tree. Its length names its block. */
+typedef struct symbol {
+  stage stage;
+  int first, last;
+  int64_t length;
+} symbol;
+
+static inline bool same_symbol(symbol a, symbol b) {
+  return a.stage == b.stage && a.first == b.first && a.last == b.last && a.length == b.length;
+}
+
+/* What an input block holds at the start. */
+symbol input_symbol(const job *job, int rank, int block);
+
+/* Turns the symbols of a step's sources into its result, which replaces the first of them. */
+bool apply_step(const job *job, position at, symbol *sources);
+
+/* Whether an output block ends with what the collective defines. */
+bool check_output(const job *job, position writer, int block, symbol found);
+
+#endif
