@@ -1,0 +1,24 @@
+/* The kernels for AArch64's NEON: what the vector template needs from this instruction set. */
+#ifdef __aarch64__
+#include <arm_neon.h>
+
+#define VECTOR_BYTES 16
+#include "kernel/vector/lanes.h"
+
+/* These cores stop allocating lines by themselves once they see a run of whole-line stores. */
+INLINE void stream(char *to, vector value) { store(to, value); }
+INLINE void fence_streams(void) {}
+
+INLINE void widen_f16(vector packed, vector *wide) {
+  wide[0] = (vector)vcvt_f32_f16(vget_low_f16((float16x8_t)packed));
+  wide[1] = (vector)vcvt_high_f32_f16((float16x8_t)packed);
+}
+
+INLINE vector narrow_f16(const vector *wide) {
+  return (vector)vcvt_high_f16_f32(vcvt_f16_f32((float32x4_t)wide[0]), (float32x4_t)wide[1]);
+}
+
+#include "kernel/vector/kernels.h"
+
+const kernel_set kernel_set_neon = {"neon", copy, {KERNELS(LIST_KERNEL)}};
+#endif
