@@ -1,0 +1,30 @@
+/* The command line of `plait run`. */
+#include "run/run.h"
+
+#include "cli/cli.h"
+#include "cli/flags.h"
+
+#include <stdio.h>
+
+static void print_introduction(void) {
+  puts("Usage: plait run -n N [FLAGS] PROGRAM [ARGUMENTS]\n\n"
+       "Starts N ranks of PROGRAM on this host. If one fails, ends the others and exits with its status.");
+}
+
+int run_main(int argc, char **argv) {
+  job job = JOB_INIT;
+  const flag flags[] = {
+      {'n', "ranks", "N", read_positive, &job.ranks, "how many ranks to start"},
+      {0, "bind", BINDING_WORDS, read_choice, &job.binding,
+       "give each rank an equal share of the cores (default), one core, or all"},
+      {0, "prefix", NULL, read_switch, &job.prefix, "start each line of output with its rank"},
+      {0, "grace", "TIME", read_time, &job.grace, "when the job must end, wait this long for the ranks (2s)"},
+      {'v', "verbose", NULL, read_switch, &job.verbose, "show each rank's pid and CPUs"},
+  };
+  job.program = read_flags(&(command_line){print_introduction, flags, LENGTH(flags), true}, argc, argv);
+  if (!job.ranks)
+    refuse("say how many ranks to start, as in \"plait run -n 2 PROGRAM\"");
+  if (!*job.program)
+    refuse("name a program to start, as in \"plait run -n %d PROGRAM\"", job.ranks);
+  return launch(&job);
+}

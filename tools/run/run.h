@@ -1,0 +1,27 @@
+/* Launching a job on this host, for `plait run` and for the commands that start ranks of their own. */
+#ifndef PLAIT_TOOLS_RUN_H
+#define PLAIT_TOOLS_RUN_H
+
+#include <stdbool.h>
+
+#define BINDING_WORDS "auto|core|none"
+enum { BIND_AUTO, BIND_CORE, BIND_NONE };
+
+typedef struct job {
+  char **program; /* and its arguments; ends in NULL */
+  int ranks;
+  int binding;
+  double grace; /* seconds between the steps that end a job */
+  bool prefix;
+  bool verbose;
+} job;
+
+#define JOB_INIT                                                                                                       \
+  { .binding = BIND_AUTO, .grace = 2 }
+
+/* Runs the job to its end and returns the status with which to exit. The caller must have only one thread. */
+int launch(const job *job);
+
+int run_main(int argc, char **argv);
+
+#endif

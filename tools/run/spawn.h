@@ -1,0 +1,14 @@
+/* Starting a job's ranks. */
+#ifndef PLAIT_TOOLS_SPAWN_H
+#define PLAIT_TOOLS_SPAWN_H
+
+#include "run/relay.h"
+#include "run/run.h"
+
+#include <signal.h>
+
+/* Starts the ranks with the given signal mask, writes their pids and hands their output to relay. Returns 0, or says
+ * why a rank cannot start and returns the status to exit with; the ranks before it are then still running. */
+int spawn_ranks(const job *job, const sigset_t *mask, relay *relay, pid_t *pids);
+
+#endif

@@ -1,0 +1,224 @@
+/* Watches the ranks, finds the first that failed, and ends the job with no process left.
+ *
+ * The supervisor adopts every orphan among its descendants, so it has cleared up when it has no children. The ranks
+ * stay in the user's process group, where rank 0 can read the terminal and Ctrl-Z stops the whole job. */
+#include "run/supervisor.h"
+
+#include "cli/cli.h"
+#include "run/process.h"
+#include "run/relay.h"
+#include "run/spawn.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define SIGNAL_LAUNCHER_DIED SIGRTMIN
+
+/* A job only moves down this list; from WINDING_DOWN on, at the latest one grace after the last move. */
+typedef enum stage { RUNNING, WINDING_DOWN, TERMINATING, KILLING } stage;
+
+typedef struct failure {
+  int rank;
+  pid_t pid; /* 0 for no failure */
+  int wait_status;
+} failure;
+
+typedef struct supervisor {
+  const job *job;
+  pid_t *pids;    /* 0 once reaped */
+  bool *suspects; /* ranks that were exiting when the first failure showed, and so may have caused it */
+  int running;
+  stage stage;
+  double deadline;
+  failure first;
+  int interruption; /* the first signal that told the job to end */
+  bool blameless;   /* ranks that fail from now on were made to */
+  bool forced;      /* one did */
+} supervisor;
+
+static void signal_ranks(const supervisor *self, int signal) {
+  for (int rank = 0; rank < self->job->ranks; rank++)
+    if (self->pids[rank] > 0)
+      kill(self->pids[rank], signal);
+}
+
+static void advance(supervisor *self, stage next) {
+  if (next <= self->stage)
+    return;
+  self->stage = next;
+  self->deadline = now() + self->job->grace;
+  self->blameless |= next >= TERMINATING;
+  if (next == TERMINATING) {
+    signal_ranks(self, SIGTERM);
+    signal_ranks(self, SIGCONT);
+  }
+}
+
+/* A rank that loses a peer exits or aborts. Any other signal is a cause and not a consequence. */
+static bool died_suddenly(int wait_status) { return WIFSIGNALED(wait_status) && WTERMSIG(wait_status) != SIGABRT; }
+
+static void note_failure(supervisor *self, failure failure) {
+  if (self->suspects[failure.rank]) {
+    if (died_suddenly(failure.wait_status) && !died_suddenly(self->first.wait_status))
+      self->first = failure;
+  } else if (self->blameless) {
+    self->forced = true;
+  } else if (!self->first.pid) {
+    self->first = failure;
+    for (int rank = 0; rank < self->job->ranks; rank++)
+      self->suspects[rank] = self->pids[rank] > 0 && is_exiting(self->pids[rank]);
+    advance(self, WINDING_DOWN);
+  }
+}
+
+/* Reaps as waitpid does, and returns what it returned. */
+static pid_t reap(supervisor *self, pid_t which, int options) {
+  int status;
+  pid_t pid = waitpid(which, &status, options);
+  for (int rank = 0; pid > 0 && rank < self->job->ranks; rank++) {
+    if (self->pids[rank] != pid)
+      continue;
+    self->pids[rank] = 0;
+    if (shell_status(status))
+      note_failure(self, (failure){rank, pid, status});
+    if (--self->running == 0) {
+      advance(self, TERMINATING);
+      signal_children(SIGTERM);
+    }
+  }
+  return pid;
+}
+
+static void handle(supervisor *self, const siginfo_t *received) {
+  int signal = received->si_signo;
+  if (signal == SIGCHLD) {
+    /* Exits that come together raise one signal, which names the earliest. waitpid alone would go by age. */
+    reap(self, received->si_pid, WNOHANG);
+    pid_t reaped;
+    do
+      reaped = reap(self, -1, WNOHANG);
+    while (reaped > 0);
+    if (reaped < 0)
+      advance(self, KILLING);
+  } else if (signal == SIGUSR1 || signal == SIGUSR2) {
+    signal_ranks(self, signal);
+  } else {
+    if (!self->interruption)
+      self->interruption = signal == SIGNAL_LAUNCHER_DIED ? SIGKILL : signal;
+    self->blameless = true;
+    if (signal == SIGNAL_LAUNCHER_DIED) {
+      advance(self, KILLING);
+    } else if (signal == SIGTERM || signal == SIGNAL_OUTPUT_FAILED) {
+      advance(self, TERMINATING);
+    } else {
+      if (!came_from_keyboard(received))
+        signal_ranks(self, signal);
+      advance(self, WINDING_DOWN);
+    }
+  }
+}
+
+static void watch(supervisor *self, const sigset_t *awaited) {
+  enum { LONGEST_SLEEP = 3600 };
+  while (self->stage != KILLING) {
+    double left = fmin(fmax(self->deadline - now(), 0), LONGEST_SLEEP);
+    struct timespec timeout = {(time_t)left, (long)(fmod(left, 1) * 1e9)};
+    siginfo_t received;
+    if (sigtimedwait(awaited, &received, &timeout) > 0)
+      handle(self, &received);
+    if (self->stage != KILLING && now() >= self->deadline)
+      advance(self, self->stage + 1);
+  }
+}
+
+/* Each round orphans, and so hands us, the next generation. */
+static void kill_descendants(supervisor *self) {
+  signal_ranks(self, SIGKILL);
+  for (int killed; (killed = signal_children(SIGKILL));)
+    while (killed--)
+      reap(self, -1, 0);
+}
+
+static const char *signal_name(int signal) {
+  const char *name = sigabbrev_np(signal);
+  return name ? name : "RT";
+}
+
+static int report_failure(const failure *first) {
+  int status = first->wait_status;
+  if (WIFSIGNALED(status))
+    complain("rank %d (pid %d) was killed by signal %d (SIG%s%s)", first->rank, first->pid, WTERMSIG(status),
+             signal_name(WTERMSIG(status)), WCOREDUMP(status) ? ", core dumped" : "");
+  else
+    complain("rank %d (pid %d) exited with status %d", first->rank, first->pid, WEXITSTATUS(status));
+  return shell_status(status);
+}
+
+static int report(const supervisor *self, relay *relay) {
+  int output_error = relay_error(relay);
+  if (!self->first.pid && !self->forced && !output_error)
+    return 0;
+  if (!self->first.pid && output_error == EPIPE)
+    return STATUS_SIGNALED + SIGPIPE;
+  relay_end_line(relay);
+  if (self->first.pid)
+    return report_failure(&self->first);
+  if (output_error) {
+    complain("cannot write the ranks' output: %s", strerror(output_error));
+    return STATUS_FAILURE;
+  }
+  complain("the job was ended by SIG%s", signal_name(self->interruption));
+  return STATUS_SIGNALED + self->interruption;
+}
+
+/* The verdict comes after the ranks' last words. Their reader may take its time, unless the job was told to end. */
+static int conclude(supervisor *self, relay *relay, const sigset_t *awaited) {
+  const double patience = 2, poll_interval = 0.1;
+  double deadline = INFINITY;
+  while (!relay_finish(relay, poll_interval)) {
+    siginfo_t received;
+    if (sigtimedwait(awaited, &received, &(struct timespec){0}) > 0)
+      handle(self, &received);
+    if (self->interruption && self->interruption != SIGNAL_OUTPUT_FAILED)
+      deadline = fmin(deadline, now() + patience);
+    if (now() >= deadline)
+      return STATUS_SIGNALED + self->interruption;
+  }
+  return report(self, relay);
+}
+
+int supervise(const job *job, pid_t launcher, const sigset_t *rank_mask) {
+  sigset_t awaited;
+  forwarded_signals(&awaited);
+  sigaddset(&awaited, SIGCHLD);
+  sigaddset(&awaited, SIGNAL_OUTPUT_FAILED);
+  sigaddset(&awaited, SIGNAL_LAUNCHER_DIED);
+  sigprocmask(SIG_BLOCK, &awaited, NULL);
+  if (!signal_at_death_of(launcher, SIGNAL_LAUNCHER_DIED) || prctl(PR_SET_CHILD_SUBREAPER, 1))
+    fail("cannot supervise processes here: %s", strerror(errno));
+
+  supervisor self = {.job = job,
+                     .pids = allocate((size_t)job->ranks, sizeof(pid_t)),
+                     .suspects = allocate((size_t)job->ranks, sizeof(bool)),
+                     .running = job->ranks,
+                     .deadline = INFINITY};
+  relay *relay = relay_create(job->ranks, job->prefix);
+  int status = spawn_ranks(job, rank_mask, relay, self.pids);
+  if (!status && !relay_start(relay))
+    status = STATUS_FAILURE;
+  if (status)
+    advance(&self, KILLING);
+  watch(&self, &awaited);
+  kill_descendants(&self);
+
+  if (!status)
+    status = conclude(&self, relay, &awaited);
+  free(self.pids);
+  free(self.suspects);
+  return status;
+}
