@@ -107,7 +107,7 @@ def parse_options(arguments: Sequence[str], suites: Iterable[str]) -> Options:
             str(PLACEMENT_THRESHOLD),
             "µs for a cache-line exchange from which the cores count as far (default: %(default)s)",
         ),
-        ("limit", number(float, 0.001, 86400), "20", "seconds for a batch, or a peer retires (default: %(default)s)"),
+        ("limit", number(float, 0.001, 86400), "10", "seconds for a batch, or a peer retires (default: %(default)s)"),
     ]
     for name, parse, default, text in measures:
         what.add_argument(f"--{name}", type=parse, default=default, help=text)

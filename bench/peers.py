@@ -32,14 +32,26 @@ def open_mpi(title: str, uses_ucc: bool, environment: Mapping[str, str]) -> Peer
 PEERS = {
     "openmpi": open_mpi("Open MPI", False, {"OMPI_MCA_coll_ucc_enable": "0"}),
     "ucc": open_mpi("Open MPI with UCC", True, {"OMPI_MCA_coll_ucc_enable": "1", "OMPI_MCA_coll_ucc_priority": "100"}),
-    "mpich": Peer("MPICH", "mpich", "mpich", ("-launcher", "fork"), {}),
+    "mpich": Peer(
+        "MPICH",
+        "mpich",
+        "mpich",
+        ("-launcher", "fork"),
+        {
+            "MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1",
+            "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "1",
+            "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",
+            "MPIR_CVAR_POLLS_BEFORE_YIELD": "1",
+            "MPIR_CVAR_POSIX_POLL_FREQUENCY": "1",
+        },
+    ),
     # conda-forge has Intel's runtime without its headers. It keeps MPICH's binary interface.
     "impi": Peer(
         "Intel MPI",
         "impi",
         "mpich",
         ("-bootstrap", "fork"),
-        {},
+        {"I_MPI_THREAD_YIELD": "2", "I_MPI_SPIN_COUNT": "1"},
         {"I_MPI_ROOT": "{prefix}", "I_MPI_FABRICS": "shm"},
     ),
 }

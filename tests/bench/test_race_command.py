@@ -1,0 +1,61 @@
+"""The command itself, with plait as its only contestant. PLAIT_TEST_BUILD names plait's build folder."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("PLAIT_TEST_BUILD", ROOT / "build")).resolve()
+
+
+@pytest.fixture
+def bench(tmp_path):
+    def run(*flags, **environment):
+        places = [
+            "--build",
+            BUILD,
+            "--peers",
+            tmp_path,
+            "--json",
+            tmp_path / "raw.json",
+            "--page",
+            tmp_path / "page.md",
+        ]
+        command = [sys.executable, "-m", "bench", *places, *flags]
+        return subprocess.run(
+            command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True, timeout=300
+        )
+
+    return run
+
+
+def test_plait_runs_every_collective_and_the_saved_results_give_the_same_tables(bench, tmp_path):
+    suites = ["allreduce", "alloc", "reduce_scatter", "allgather", "alltoall", "broadcast", "crowded", "memory"]
+    flags = ["--suites", ",".join(suites), "--contestants=Plait", "--sizes=1 MiB", "--rounds=1", "--ranks=3"]
+    run = bench(*flags, "--limit=120")
+    assert run.returncode == 0, run.stderr
+    assert list(json.loads((tmp_path / "raw.json").read_text())) == suites
+    page = (tmp_path / "page.md").read_text()
+    assert all(f"<!-- bench:{suite} -->" in page for suite in suites)
+    assert bench("--replay", tmp_path / "raw.json").stdout == run.stdout
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [
+        ("--sizes=8,6", "'6' is not a multiple of 4 bytes"),
+        ("--suites=gather", "'gather' is not one of allreduce, alloc"),
+        ("--ranks=1", "'1' is not a whole number from 2 to 1024"),
+        ("--build=/nowhere", "/nowhere/bin/plait does not exist"),
+        ("--contestants=mpich", "micromamba, which would install that, is not on PATH"),
+    ],
+)
+def test_what_cannot_be_run_is_named(bench, flag, words):
+    run = bench(flag, PATH="")
+    assert run.returncode != 0
+    assert words in run.stderr
+    assert "Traceback" not in run.stderr
