@@ -1,0 +1,4 @@
+# find_package(plait) gives the targets plait::plait (shared) and plait::plait_static.
+include(CMakeFindDependencyMacro)
+find_dependency(Threads)
+include("${CMAKE_CURRENT_LIST_DIR}/plait-targets.cmake")

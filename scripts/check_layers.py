@@ -1,0 +1,83 @@
+"""Checks that each folder's C and C++ files include only the layers that it may use."""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+# A file belongs to the deepest layer that holds it. A layer may use the listed layers, and whatever they may use.
+LAYERS = {
+    "include": [],
+    "src/base": ["include"],
+    "src/kernel": ["src/base"],
+    "src/plan": ["src/base"],
+    "src/algorithm": ["src/plan"],
+    "src/memory": ["src/kernel"],
+    "src/link": ["src/memory"],
+    "src/link/shm": ["src/link"],
+    "src/control": ["src/base"],
+    "src/engine": ["src/plan", "src/memory", "src/link"],
+    "src/group": ["src/algorithm", "src/control", "src/engine", "src/link/shm"],
+    "tools": ["include"],
+    "python": ["include"],
+    "examples": ["include"],
+    "bench": ["include"],
+}
+SUFFIXES = {".c", ".h", ".cpp", ".hpp", ".inc", ".cu"}
+INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
+
+
+def usable_layers(layer: str) -> frozenset[str]:
+    return frozenset([layer]).union(*map(usable_layers, LAYERS[layer]))
+
+
+def layer_of(file: Path) -> str | None:
+    """The layer of a path below the root. A new folder inside a layer with sublayers has none until it is listed."""
+    for folder in map(str, file.parents):
+        if folder in LAYERS:
+            has_sublayers = any(layer.startswith(f"{folder}/") for layer in LAYERS)
+            return None if has_sublayers and folder != str(file.parent) else folder
+    return None
+
+
+def find_header(root: Path, file: Path, name: str) -> Path | None:
+    """The project's file that an #include names, or None for a header of the system."""
+    for folder in (file.parent, file.parts[0], "include", "src", "."):
+        header = Path(os.path.normpath(Path(folder, name)))
+        if (root / header).is_file():
+            return header
+    return None
+
+
+def check_file(root: Path, file: Path) -> Iterator[str]:
+    layer = layer_of(file)
+    if layer is None:
+        yield f"{file}: belongs to no layer; add its folder to LAYERS in scripts/check_layers.py"
+        return
+    usable = sorted(usable_layers(layer))
+    for number, line in enumerate((root / file).read_text(encoding="utf-8").splitlines(), 1):
+        include = INCLUDE.match(line)
+        header = find_header(root, file, include[1]) if include else None
+        if header and layer_of(header) not in usable:
+            yield f"{file}:{number}: includes {header}, but {layer} may use only {', '.join(usable)}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", nargs="?", type=Path, default=Path(__file__).parents[1], help="the source tree")
+    root = parser.parse_args().root
+    folders = {layer.partition("/")[0] for layer in LAYERS}
+    files = [
+        file.relative_to(root) for folder in folders for file in (root / folder).rglob("*") if file.suffix in SUFFIXES
+    ]
+    if not files:
+        parser.error(f"{root} has no C or C++ file in {', '.join(sorted(folders))}")
+    faults = [fault for file in sorted(files) for fault in check_file(root, file)]
+    print(*faults, f"layers: {len(files)} files, {len(faults)} faults", sep="\n")
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
