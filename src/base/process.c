@@ -13,11 +13,9 @@
 unsigned process_generation;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static bool *kept; /* by descriptor */
+static _Thread_local int depth; /* a recursive mutex could not be unlocked in the child, whose thread has another id */
+static bool *kept;              /* by descriptor */
 static int kept_capacity;
-
-static void lock(void) { pthread_mutex_lock(&mutex); }
-static void unlock(void) { pthread_mutex_unlock(&mutex); }
 
 static void disown_in_child(void) {
   process_generation++;
@@ -26,22 +24,24 @@ static void disown_in_child(void) {
       close(descriptor);
       kept[descriptor] = false;
     }
-  unlock();
+  process_unlock();
 }
 
-static void register_handlers(void) { pthread_atfork(lock, unlock, disown_in_child); }
+static void watch_forks(void) { pthread_atfork(process_lock, process_unlock, disown_in_child); }
 
-void process_watch_forks(void) {
+void process_lock(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, register_handlers);
+  pthread_once(&once, watch_forks);
+  if (depth++ == 0)
+    pthread_mutex_lock(&mutex);
 }
 
-void descriptor_prepare(void) {
-  process_watch_forks();
-  lock();
+void process_unlock(void) {
+  if (--depth == 0)
+    pthread_mutex_unlock(&mutex);
 }
 
-int descriptor_keep(int descriptor) {
+int descriptor_keep_and_unlock(int descriptor) {
   if (descriptor >= kept_capacity) {
     int capacity = 2 * descriptor + 64;
     bool *larger = realloc(kept, (size_t)capacity);
@@ -57,17 +57,17 @@ int descriptor_keep(int descriptor) {
   }
   if (descriptor >= 0)
     kept[descriptor] = true;
-  unlock();
+  process_unlock();
   return descriptor;
 }
 
 void descriptor_close(int *descriptor) {
   if (*descriptor < 0)
     return;
-  lock();
+  process_lock();
   kept[*descriptor] = false;
   close(*descriptor);
-  unlock();
+  process_unlock();
   *descriptor = -1;
 }
 

@@ -5,19 +5,21 @@
 #include <plait/status.h>
 #include <pthread.h>
 
-/* Peers learn of this rank's death when its sockets close, so no child of fork may keep a copy. Make such a descriptor
- * as descriptor_keep((descriptor_prepare(), socket(...))), which holds forks off in between; the call must not block.
- * A negative result passes through with its errno. */
-void descriptor_prepare(void);
-int descriptor_keep(int descriptor);
-#define descriptor_open(call) descriptor_keep((descriptor_prepare(), (call)))
+/* Guards process-wide tables; fork waits for it. It is recursive, and nothing that blocks may run under it. */
+void process_lock(void);
+void process_unlock(void);
+
+/* Peers learn of this rank's death when its sockets close, so no child of fork may keep a copy. Wrap the call that
+ * makes a descriptor, as in descriptor_open(socket(...)). A negative result passes through with its errno. */
+#define descriptor_open(call) descriptor_keep_and_unlock((process_lock(), (call)))
+int descriptor_keep_and_unlock(int descriptor);
 
 /* Closes what descriptor_open gave, unless it is negative, and sets it to -1. */
 void descriptor_close(int *descriptor);
 
-/* Grows in the child at each fork, so that an object can tell that it was inherited. */
+/* Grows in the child at each fork, so that an object can tell that it was inherited.
+ * It counts from the first process_lock. */
 extern unsigned process_generation;
-void process_watch_forks(void);
 
 /* Starts a thread with all signals blocked, so that they reach the program's own threads. */
 plait_status thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);

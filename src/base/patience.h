@@ -1,0 +1,27 @@
+/* Waits that end at a deadline, or when the user interrupts them. */
+#ifndef PLAIT_BASE_PATIENCE_H
+#define PLAIT_BASE_PATIENCE_H
+
+#include <plait/status.h>
+#include <poll.h>
+#include <stdbool.h>
+
+#define INTERRUPT_INTERVAL 0.1
+
+typedef struct interrupter {
+  bool (*ask)(void *context); /* may be NULL */
+  void *context;
+} interrupter;
+
+typedef struct patience {
+  double timeout, deadline, next_ask;
+  interrupter interrupter;
+} patience;
+
+patience patience_start(double timeout, interrupter interrupter);
+
+/* Polls for at most seconds, perhaps less. Gives PLAIT_ERROR_TIMEOUT once the deadline has passed, for the caller to
+ * explain, or PLAIT_ERROR_INTERRUPTED. */
+plait_status patience_poll(patience *patience, struct pollfd *descriptors, int count, double seconds);
+
+#endif

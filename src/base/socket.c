@@ -1,0 +1,77 @@
+/* Unix sockets, and descriptors passed over them. */
+#include "base/socket.h"
+
+#include "base/process.h"
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+static int open_named(int type, const char *name, bool listening) {
+  struct sockaddr_un address = {.sun_family = AF_UNIX};
+  int length = snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "plait/%s", name);
+  socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+  int descriptor = descriptor_open(socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (descriptor < 0)
+    return -1;
+  struct sockaddr *generic = (struct sockaddr *)&address;
+  if (listening ? bind(descriptor, generic, size) || listen(descriptor, SOMAXCONN)
+                : connect(descriptor, generic, size)) {
+    int number = errno;
+    descriptor_close(&descriptor);
+    errno = number;
+  }
+  return descriptor;
+}
+
+int socket_listen(int type, const char *name) { return open_named(type, name, true); }
+
+int socket_connect(int type, const char *name) { return open_named(type, name, false); }
+
+int socket_accept(int listener) { return descriptor_open(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)); }
+
+typedef union control_buffer {
+  struct cmsghdr header;
+  char bytes[CMSG_SPACE(SOCKET_MAX_PASSED * sizeof(int))];
+} control_buffer;
+
+ssize_t socket_send_descriptors(int socket, const void *message, size_t length, const int *descriptors, int count) {
+  size_t bytes = (size_t)count * sizeof(int);
+  control_buffer control = {.bytes = {0}};
+  control.header = (struct cmsghdr){.cmsg_len = CMSG_LEN(bytes), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+  memcpy(control.bytes + CMSG_LEN(0), descriptors, bytes);
+  struct iovec data = {(void *)message, length};
+  struct msghdr header = {
+      .msg_iov = &data, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = CMSG_SPACE(bytes)};
+  return sendmsg(socket, &header, MSG_NOSIGNAL);
+}
+
+ssize_t socket_receive_descriptors(int socket, void *message, size_t capacity, int *descriptors, int count) {
+  control_buffer control = {.bytes = {0}};
+  struct iovec data = {message, capacity};
+  struct msghdr header = {.msg_iov = &data, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
+  process_lock();
+  ssize_t length = recvmsg(socket, &header, MSG_CMSG_CLOEXEC);
+  int passed[SOCKET_MAX_PASSED], came = 0, kept = 0;
+  if (length > 0 && header.msg_controllen > 0 && control.header.cmsg_type == SCM_RIGHTS)
+    came = (int)((control.header.cmsg_len - CMSG_LEN(0)) / sizeof(int));
+  memcpy(passed, control.bytes + CMSG_LEN(0), sizeof passed);
+  for (int i = 0; i < came; i++) {
+    passed[i] = descriptor_open(passed[i]);
+    kept += passed[i] >= 0;
+  }
+  process_unlock();
+  if (length <= 0)
+    return length;
+  if (came == count && kept == count) {
+    memcpy(descriptors, passed, (size_t)count * sizeof(int));
+    return length;
+  }
+  for (int i = 0; i < came; i++)
+    descriptor_close(&passed[i]);
+  errno = kept < came ? ENOMEM : came < count && (header.msg_flags & MSG_CTRUNC) ? EMFILE : EPROTO;
+  return -1;
+}

@@ -1,0 +1,20 @@
+/* Non-blocking Unix sockets in the abstract namespace, which leaves no file behind. */
+#ifndef PLAIT_BASE_SOCKET_H
+#define PLAIT_BASE_SOCKET_H
+
+#include <stddef.h>
+#include <sys/socket.h>
+
+enum { SOCKET_NAME_BYTES = 65, SOCKET_MAX_PASSED = 2 };
+
+/* Each gives a descriptor for descriptor_close, or -1 and errno. The address is "plait/" and name. */
+int socket_listen(int type, const char *name);
+int socket_connect(int type, const char *name);
+int socket_accept(int listener);
+
+/* One message with count descriptors. A message that lacks them is received with errno EPROTO, or EMFILE if this
+ * process had no room for them. */
+ssize_t socket_send_descriptors(int socket, const void *message, size_t length, const int *descriptors, int count);
+ssize_t socket_receive_descriptors(int socket, void *message, size_t capacity, int *descriptors, int count);
+
+#endif

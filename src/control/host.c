@@ -1,0 +1,77 @@
+/* Reads a rank's whereabouts from the kernel. */
+#include "control/host.h"
+
+#include "base/clock.h"
+#include "base/hash.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { LINE_BYTES = 64 };
+
+/* Leaves line empty if there is no such file. */
+static char *read_line(const char *folder, const char *name, char line[LINE_BYTES]) {
+  char path[PATH_MAX + LINE_BYTES];
+  (void)snprintf(path, sizeof path, "%s/%s", folder, name);
+  FILE *file = fopen(path, "re");
+  if (!file || !fgets(line, LINE_BYTES, file))
+    line[0] = '\0';
+  if (file)
+    (void)fclose(file);
+  return line;
+}
+
+static double quota_of(const char *folder, bool unified) {
+  char line[LINE_BYTES], *rest;
+  long quota = strtol(read_line(folder, unified ? "cpu.max" : "cpu.cfs_quota_us", line), &rest, 10);
+  long period = strtol(unified ? rest : read_line(folder, "cpu.cfs_period_us", line), NULL, 10);
+  return quota > 0 && period > 0 ? (double)quota / (double)period : INFINITY;
+}
+
+/* The tightest limit of this process's control group and its ancestors, in either version of the interface. */
+static double cpu_quota(void) {
+  double quota = INFINITY;
+  char line[PATH_MAX / 2], folder[PATH_MAX];
+  FILE *file = fopen("/proc/self/cgroup", "re");
+  while (file && fgets(line, sizeof line, file)) {
+    bool unified = strncmp(line, "0::", 3) == 0;
+    char *path = strchr(line, '/');
+    if (!path || !(unified || strstr(line, ":cpu:") || strstr(line, ":cpu,")))
+      continue;
+    path[strcspn(path, "\n")] = '\0';
+    for (char *end = path + strlen(path); end; end = strrchr(path, '/')) {
+      *end = '\0';
+      (void)snprintf(folder, sizeof folder, "/sys/fs/cgroup%s%s", unified ? "" : "/cpu", path);
+      quota = earlier(quota, quota_of(folder, unified));
+    }
+  }
+  if (file)
+    (void)fclose(file);
+  return quota;
+}
+
+void whereabouts_find(whereabouts *own) {
+  char boot[LINE_BYTES];
+  struct stat network = {0};
+  stat("/proc/thread-self/ns/net", &network);
+  *own = (whereabouts){.pid = getpid(), .cpu_quota = cpu_quota()};
+  own->machine = hash_add_text(network.st_ino, read_line("/proc/sys/kernel/random", "boot_id", boot));
+  gethostname(own->host_name, sizeof own->host_name - 1);
+  if (sched_getaffinity(0, sizeof own->cpus, &own->cpus))
+    memset(&own->cpus, 0xff, sizeof own->cpus); /* more CPUs than the set can hold */
+}
+
+bool whereabouts_crowded(const whereabouts *ranks, int count) {
+  cpu_set_t all;
+  CPU_ZERO(&all);
+  for (int rank = 0; rank < count; rank++) {
+    if (ranks[rank].cpu_quota < count)
+      return true;
+    CPU_OR(&all, &all, &ranks[rank].cpus);
+  }
+  return CPU_COUNT(&all) < count;
+}

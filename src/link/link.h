@@ -1,0 +1,80 @@
+/* A link: the two-way connection to one peer, shared by all groups. It carries frames in order, and short notices
+ * beside them. Nothing here blocks, and only the engine's owner calls it. */
+#ifndef PLAIT_LINK_LINK_H
+#define PLAIT_LINK_LINK_H
+
+#include <plait/status.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The engine's header. A link carries it without looking inside, but for channel, by which loans are recalled. */
+typedef struct frame {
+  uint64_t channel;
+  uint64_t count;
+  uint32_t check;
+  uint8_t kind, credits, dtype;
+} frame;
+
+enum {
+  LINK_INLINE_BYTES = 32,
+  /* The engine holds at most this many of a link's slots, so that the peer always gets one to send in. */
+  LINK_MAX_HELD = 4,
+  LINK_NOTICE_BYTES = 32768,
+};
+
+typedef enum carriage {
+  CARRIED_INLINE, /* in the arrival itself */
+  CARRIED_SLOT,   /* in a slot of the link's, until release */
+  CARRIED_LOAN,   /* in the peer's own buffer: see borrow */
+} carriage;
+
+typedef struct arrival {
+  frame frame;
+  uint32_t length;
+  uint8_t carriage, slot;
+  void *data;
+  _Alignas(16) unsigned char bytes[LINK_INLINE_BYTES];
+} arrival;
+
+enum { NOTICE_NONE = 0, NOTICE_CLOSED = -1 };
+
+typedef struct link_end link_end;
+
+typedef struct link_class {
+  /* Where to write the next frame's payload, or NULL while there is no room. It changes nothing. reusable, which may
+   * be NULL, is an arrival that is about to be released: its own slot may be the answer. */
+  void *(*reserve)(link_end *link, size_t length, const arrival *reusable);
+  /* Sends what was reserved with the same arguments. */
+  void (*commit)(link_end *link, const frame *frame, size_t length, arrival *reusable);
+  bool (*receive)(link_end *link, arrival *arrival);
+  void (*release)(link_end *link, arrival *arrival); /* for CARRIED_SLOT */
+
+  /* Loans; all four are NULL where the peer cannot map this rank's heap. lend needs room for an inline frame. */
+  void (*lend)(link_end *link, const frame *frame, size_t length, uint64_t heap_offset);
+  void (*recall)(link_end *link, uint64_t channel);          /* afterwards the channel's lent buffers may be written */
+  plait_status (*borrow)(link_end *link, arrival *arrival);  /* sets data, until the next borrow */
+  bool (*loan_held)(link_end *link, const arrival *arrival); /* ask after reading: false if that read garbage */
+
+  /* Sleeping. The sleeper arms, makes a sequentially consistent fence and looks once more. The other side commits,
+   * receives or releases, makes such a fence and calls wake. Then the sleeper has seen it, or its poller is ready. */
+  void (*arm)(link_end *link, bool wants_room);
+  void (*disarm)(link_end *link);
+  void (*wake)(link_end *link);
+
+  /* Registers with an epoll descriptor. When that reports token, call next_notice until it has no more. */
+  plait_status (*attach)(link_end *link, int poller, void *token);
+  /* Notices arrive in order, need no room and wake the peer. Frames committed before one can be received after it. */
+  void (*notify)(link_end *link, const void *notice, size_t length);
+  /* Fills LINK_NOTICE_BYTES at most and gives the length, or NOTICE_NONE, or once NOTICE_CLOSED. */
+  int (*next_notice)(link_end *link, void *notice);
+  bool (*has_backlog)(link_end *link); /* notices that close would lose */
+  void (*close)(link_end *link);
+} link_class;
+
+struct link_end {
+  const link_class *class;
+  size_t slot_bytes; /* the longest payload */
+};
+
+#endif

@@ -1,0 +1,217 @@
+/* Connects every pair of ranks on a host. The higher rank calls, and brings the pair's memory.
+ *
+ * A rank makes its calls one at a time, because descriptors in flight count against one limit for all of a user's
+ * processes. */
+#include "base/clock.h"
+#include "base/process.h"
+#include "base/socket.h"
+#include "base/text.h"
+#include "link/shm/pair.h"
+#include "link/shm/shm.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+
+enum { MIN_SLOT_BYTES = 4 << 10, MAX_SLOT_BYTES = 128 << 10, SLOT_BUDGET_BYTES = 10 << 20, MAX_STRANGERS = 64 };
+
+#define PROBE_INTERVAL 0.25
+
+typedef struct hello {
+  uint64_t secret[2]; /* the receiver's */
+  int64_t rank;
+} hello;
+
+typedef struct meeting {
+  int heap, rank, size;
+  size_t slot_bytes;
+  const shm_address *addresses;
+  patience *patience;
+  link_end **links;
+} meeting;
+
+static int open_socket(int (*open)(int, const char *), const shm_address *address) {
+  char name[SOCKET_NAME_BYTES];
+  (void)snprintf(name, sizeof name, "rank/%016" PRIx64, address->name);
+  return open(SOCK_SEQPACKET, name);
+}
+
+plait_status shm_listen(shm_address *address, int *listener) {
+  if (getrandom(address, sizeof *address, 0) < 0)
+    return error_from_errno("get random bytes");
+  *listener = open_socket(socket_listen, address);
+  return *listener < 0 ? error_from_errno("listen on a Unix socket") : PLAIT_OK;
+}
+
+static size_t slot_bytes_for(int size) {
+  size_t bytes = MAX_SLOT_BYTES;
+  while (bytes > MIN_SLOT_BYTES && bytes * SLOTS * (size_t)size > SLOT_BUDGET_BYTES)
+    bytes /= 2;
+  return bytes;
+}
+
+static plait_status gone(int peer) {
+  return error_set(PLAIT_ERROR_RANK_DIED, "rank %d ended, or gave up, before it had connected", peer);
+}
+
+static plait_status await(const meeting *meeting, int peer, int socket, double seconds) {
+  struct pollfd readable = {socket, POLLIN, 0};
+  plait_status status = patience_poll(meeting->patience, &readable, 1, seconds);
+  if (status == PLAIT_ERROR_TIMEOUT)
+    return error_set(status, "%s: rank %d has joined but does not answer", plait_last_error(), peer);
+  return status;
+}
+
+static plait_status greet(const meeting *meeting, int peer, int socket, const int *descriptors, int count) {
+  hello hello = {.rank = meeting->rank};
+  memcpy(hello.secret, meeting->addresses[peer].secret, sizeof hello.secret);
+  while (socket_send_descriptors(socket, &hello, sizeof hello, descriptors, count) < 0) {
+    if (errno == EPIPE || errno == ECONNRESET)
+      return gone(peer);
+    if (errno != ETOOMANYREFS)
+      return error_from_errno("pass shared memory to rank %d", peer);
+    plait_status status = await(meeting, peer, -1, 0.001);
+    if (status)
+      return status;
+  }
+  return PLAIT_OK;
+}
+
+/* Sets *peer to the sender, or to -1 for a stranger or a closed socket. */
+static plait_status hear(const meeting *meeting, int socket, int *descriptors, int count, int *peer) {
+  hello hello;
+  ssize_t length = socket_receive_descriptors(socket, &hello, sizeof hello, descriptors, count);
+  *peer = -1;
+  if (length < 0 && errno == EAGAIN)
+    return PLAIT_PENDING;
+  if (length < 0 && (errno == EMFILE || errno == ENOMEM))
+    return error_from_errno("receive shared memory");
+  if (length == sizeof hello && hello.rank >= 0 && hello.rank < meeting->size &&
+      memcmp(hello.secret, meeting->addresses[meeting->rank].secret, sizeof hello.secret) == 0)
+    *peer = (int)hello.rank;
+  return PLAIT_OK;
+}
+
+static plait_status create_segment(const meeting *meeting, int *segment) {
+  plait_status status = segment_create("plait_link", segment);
+  return status ? status : segment_reserve(*segment, 0, pair_bytes(meeting->slot_bytes));
+}
+
+static plait_status dial(const meeting *meeting, int peer, int *socket) {
+  plait_status status = PLAIT_OK;
+  while (!status && (*socket = open_socket(socket_connect, &meeting->addresses[peer])) < 0) {
+    if (errno == ECONNREFUSED)
+      return gone(peer);
+    status = errno == EAGAIN ? await(meeting, peer, -1, 0.001) : error_from_errno("connect to rank %d", peer);
+  }
+  return status;
+}
+
+static plait_status call(const meeting *meeting, int peer) {
+  int socket = -1, segment = -1, peer_heap = -1, answerer = -1;
+  plait_status status = create_segment(meeting, &segment);
+  if (!status)
+    status = dial(meeting, peer, &socket);
+  if (!status)
+    status = greet(meeting, peer, socket, (int[]){meeting->heap, segment}, 2);
+  while (!status && (status = hear(meeting, socket, &peer_heap, 1, &answerer)) == PLAIT_PENDING)
+    status = await(meeting, peer, socket, INFINITY);
+  if (!status && answerer != peer)
+    status = gone(peer);
+  if (!status)
+    status = shm_link_create(SIDE_HIGHER, meeting->slot_bytes, segment, peer_heap, &socket, &meeting->links[peer]);
+  descriptor_close(&socket);
+  descriptor_close(&segment);
+  descriptor_close(&peer_heap);
+  return status;
+}
+
+/* Leaves *socket open only if the caller has said nothing yet. */
+static plait_status answer(const meeting *meeting, int *socket) {
+  int passed[2] = {-1, -1}, peer;
+  plait_status status = hear(meeting, *socket, passed, 2, &peer);
+  if (status == PLAIT_PENDING)
+    return PLAIT_OK;
+  if (peer > meeting->rank && !meeting->links[peer]) {
+    status = greet(meeting, peer, *socket, &meeting->heap, 1);
+    if (!status)
+      status = shm_link_create(SIDE_LOWER, meeting->slot_bytes, passed[1], passed[0], socket, &meeting->links[peer]);
+  }
+  descriptor_close(socket);
+  descriptor_close(&passed[0]);
+  descriptor_close(&passed[1]);
+  return status;
+}
+
+/* A rank listens until it has connected to everyone, so one that has not called and does not listen never will. */
+static plait_status probe(const meeting *meeting, int peer) {
+  int socket = open_socket(socket_connect, &meeting->addresses[peer]);
+  plait_status status = socket < 0 && errno == ECONNREFUSED ? gone(peer) : PLAIT_OK;
+  descriptor_close(&socket);
+  return status;
+}
+
+static plait_status answer_all(const meeting *meeting, int listener) {
+  /* The listener, then callers that have not spoken yet. Too many silent strangers push one another out. */
+  int capacity = 1 + meeting->size + MAX_STRANGERS, count = 1;
+  struct pollfd *polled = calloc((size_t)capacity, sizeof *polled);
+  if (!polled)
+    return error_no_memory();
+  polled[0] = (struct pollfd){listener, POLLIN, 0};
+  plait_status status = PLAIT_OK;
+  double next_probe = clock_now() + PROBE_INTERVAL;
+  for (int missing = meeting->rank + 1; !status && missing < meeting->size;) {
+    status = patience_poll(meeting->patience, polled, count, PROBE_INTERVAL);
+    if (status == PLAIT_ERROR_TIMEOUT)
+      error_write("%s: rank %d has joined but does not connect", plait_last_error(), missing);
+    int kept = 1;
+    for (int i = 1; i < count; i++) {
+      if (!status && polled[i].revents)
+        status = answer(meeting, &polled[i].fd);
+      if (i == 1 && count == capacity)
+        descriptor_close(&polled[i].fd);
+      if (polled[i].fd >= 0)
+        polled[kept++] = polled[i];
+    }
+    count = kept;
+    if (!status && polled[0].revents) {
+      int socket = socket_accept(listener);
+      if (socket >= 0)
+        polled[count++] = (struct pollfd){socket, POLLIN, 0};
+      else if (errno != EAGAIN && errno != ECONNABORTED)
+        status = error_from_errno("accept a connection");
+    }
+    while (missing < meeting->size && meeting->links[missing])
+      missing++;
+    if (!status && missing < meeting->size && clock_now() >= next_probe) {
+      status = probe(meeting, missing);
+      next_probe = clock_now() + PROBE_INTERVAL;
+    }
+  }
+  for (int i = 1; i < count; i++)
+    descriptor_close(&polled[i].fd);
+  free(polled);
+  return status;
+}
+
+static plait_status link_to_self(const meeting *meeting) {
+  int segment = -1, no_socket = -1;
+  plait_status status = create_segment(meeting, &segment);
+  if (!status)
+    status = shm_link_create(SIDE_BOTH, meeting->slot_bytes, segment, meeting->heap, &no_socket,
+                             &meeting->links[meeting->rank]);
+  descriptor_close(&segment);
+  return status;
+}
+
+plait_status shm_connect(int listener, int heap, int rank, int size, const shm_address *addresses, patience *patience,
+                         link_end **links) {
+  meeting meeting = {heap, rank, size, slot_bytes_for(size), addresses, patience, links};
+  plait_status status = link_to_self(&meeting);
+  for (int peer = 0; !status && peer < rank; peer++)
+    status = call(&meeting, peer);
+  return status ? status : answer_all(&meeting, listener);
+}

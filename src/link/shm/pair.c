@@ -1,0 +1,228 @@
+/* Frames, slots, loans and sleep flags in the memory of one pair. */
+#include "link/shm/pair.h"
+
+#include "base/error.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Stamps start just below their wrap, so that every test crosses it. By then every cell has been written, and a zero
+ * can no longer be an untouched cell's. */
+static uint32_t stamp_of(uint64_t position) { return (uint32_t)position - 3 * CELLS; }
+
+static void *slot_address(const shm_link *link, unsigned slot) { return link->slots + slot * link->base.slot_bytes; }
+
+/* Acquire: the peer has finished reading those cells and slots. */
+static bool has_cell(shm_link *link) {
+  if (link->sent == link->send_limit)
+    link->send_limit = atomic_load_explicit(&link->other->consumed, memory_order_acquire) + CELLS;
+  return link->sent < link->send_limit;
+}
+
+static bool take_back_slots(shm_link *link) {
+  uint32_t flipped = atomic_load_explicit(&link->other->handed_back, memory_order_acquire) ^ link->taken_back;
+  link->taken_back ^= flipped;
+  for (int slot = 0; slot < SLOTS; slot++)
+    if (flipped >> slot & 1) {
+      link->free[link->free_count++] = (uint8_t)slot;
+      link->held++;
+    }
+  return link->free_count > 0;
+}
+
+static void hand_back_spare_slot(shm_link *link) {
+  if (link->held <= SLOTS_EACH || link->free_count == 0)
+    return;
+  link->handed_back ^= 1U << link->free[0];
+  memmove(link->free, link->free + 1, SLOTS - 1);
+  link->free_count--;
+  link->held--;
+  atomic_store_explicit(&link->own->handed_back, link->handed_back, memory_order_release);
+}
+
+static bool can_reuse(const arrival *arrival) { return arrival && arrival->carriage == CARRIED_SLOT; }
+
+static void *reserve(link_end *base, size_t length, const arrival *reusable) {
+  shm_link *link = shm_of(base);
+  if (!has_cell(link))
+    return NULL;
+  if (length <= LINK_INLINE_BYTES)
+    return link->staged;
+  if (can_reuse(reusable))
+    return reusable->data;
+  if (link->free_count == 0 && !take_back_slots(link))
+    return NULL;
+  return slot_address(link, link->free[link->free_count - 1]);
+}
+
+/* The peer polls this line, and each poll between two of our stores would take it away. So all go out in one burst. */
+static void publish(shm_link *link, const frame *frame, size_t length, unsigned slot) {
+  cell *cell = &link->own->cells[link->sent % CELLS];
+  cell->frame = *frame;
+  cell->carrier = (uint32_t)length << 8 | slot;
+  memcpy(cell->bytes, link->staged, LINK_INLINE_BYTES);
+  atomic_store_explicit(&cell->stamp, stamp_of(link->sent++), memory_order_release);
+  link->sent_since_wake = true;
+}
+
+static void commit(link_end *base, const frame *frame, size_t length, arrival *reusable) {
+  shm_link *link = shm_of(base);
+  unsigned slot = CELL_INLINE;
+  if (length > LINK_INLINE_BYTES) {
+    link->held--;
+    if (can_reuse(reusable)) {
+      slot = reusable->slot;
+      reusable->carriage = CARRIED_INLINE;
+    } else {
+      slot = link->free[--link->free_count];
+    }
+  }
+  publish(link, frame, length, slot);
+}
+
+static bool receive(link_end *base, arrival *arrival) {
+  shm_link *link = shm_of(base);
+  const cell *cell = &link->other->cells[link->received % CELLS];
+  if (atomic_load_explicit(&cell->stamp, memory_order_acquire) != stamp_of(link->received))
+    return false;
+  unsigned slot = cell->carrier & 0xff;
+  arrival->frame = cell->frame;
+  arrival->length = cell->carrier >> 8;
+  if (slot < SLOTS) {
+    arrival->carriage = CARRIED_SLOT;
+    arrival->slot = (uint8_t)slot;
+    arrival->data = slot_address(link, slot);
+    __builtin_prefetch(arrival->data);
+    link->held++;
+    hand_back_spare_slot(link);
+  } else {
+    arrival->carriage = slot == CELL_LOAN ? CARRIED_LOAN : CARRIED_INLINE;
+    arrival->data = memcpy(arrival->bytes, cell->bytes, LINK_INLINE_BYTES);
+  }
+  atomic_store_explicit(&link->own->consumed, ++link->received, memory_order_release);
+  return true;
+}
+
+static void release(link_end *base, arrival *arrival) {
+  shm_link *link = shm_of(base);
+  link->free[link->free_count++] = arrival->slot;
+  hand_back_spare_slot(link);
+}
+
+typedef struct loan {
+  uint64_t offset, recalls_before;
+} loan;
+
+static loan loan_of(const arrival *arrival) {
+  loan loan;
+  memcpy(&loan, arrival->bytes, sizeof loan);
+  return loan;
+}
+
+static void lend(link_end *base, const frame *frame, size_t length, uint64_t heap_offset) {
+  shm_link *link = shm_of(base);
+  loan loan = {heap_offset, atomic_load_explicit(&link->own->recall_count, memory_order_relaxed)};
+  memcpy(link->staged, &loan, sizeof loan);
+  publish(link, frame, length, CELL_LOAN);
+}
+
+/* As in a sequence lock: whoever has read a byte that was written after this fence, and then made the fence of
+ * loan_held, finds the entry. */
+static void recall(link_end *base, uint64_t channel) {
+  half *own = shm_of(base)->own;
+  uint64_t count = atomic_load_explicit(&own->recall_count, memory_order_relaxed);
+  atomic_store_explicit(&own->recalled[count % RECALLS], channel, memory_order_release);
+  atomic_store_explicit(&own->recall_count, count + 1, memory_order_release);
+  atomic_thread_fence(memory_order_seq_cst);
+}
+
+static plait_status borrow(link_end *base, arrival *arrival) {
+  window *heap = &shm_of(base)->heap;
+  uint64_t offset = loan_of(arrival).offset, end = offset + arrival->length;
+  plait_status status = end > heap->bytes ? window_widen(heap, end) : PLAIT_OK;
+  arrival->data = status ? NULL : heap->address + offset;
+  return status;
+}
+
+static bool loan_held(link_end *base, const arrival *arrival) {
+  half *other = shm_of(base)->other;
+  atomic_thread_fence(memory_order_acquire);
+  uint64_t first = loan_of(arrival).recalls_before;
+  uint64_t count = atomic_load_explicit(&other->recall_count, memory_order_acquire);
+  for (uint64_t entry = first; entry < count && entry < first + RECALLS; entry++)
+    if (atomic_load_explicit(&other->recalled[entry % RECALLS], memory_order_acquire) == arrival->frame.channel)
+      return false;
+  /* Once the ring may have overwritten an entry, nothing can be proved. */
+  return atomic_load_explicit(&other->recall_count, memory_order_relaxed) - first < RECALLS;
+}
+
+static void arm(link_end *base, bool wants_room) {
+  atomic_store_explicit(&shm_of(base)->own->sleep, wants_room ? ASLEEP_FOR_ROOM_TOO : ASLEEP_FOR_FRAMES,
+                        memory_order_relaxed);
+}
+
+static void disarm(link_end *base) { atomic_store_explicit(&shm_of(base)->own->sleep, AWAKE, memory_order_relaxed); }
+
+static void wake(link_end *base) {
+  shm_link *link = shm_of(base);
+  uint32_t sleep = atomic_load_explicit(&link->other->sleep, memory_order_relaxed);
+  if (unlikely(sleep >= (link->sent_since_wake ? ASLEEP_FOR_FRAMES : ASLEEP_FOR_ROOM_TOO)) &&
+      atomic_exchange_explicit(&link->other->sleep, AWAKE, memory_order_relaxed) != AWAKE)
+    shm_ring_doorbell(link);
+  link->sent_since_wake = false;
+}
+
+static void close_link(link_end *base) {
+  shm_link *link = shm_of(base);
+  shm_hang_up(link);
+  window_close(&link->heap);
+  segment_unmap(link->pair);
+  free(link);
+}
+
+static const link_class shm_class = {
+    .reserve = reserve,
+    .commit = commit,
+    .receive = receive,
+    .release = release,
+    .lend = lend,
+    .recall = recall,
+    .borrow = borrow,
+    .loan_held = loan_held,
+    .arm = arm,
+    .disarm = disarm,
+    .wake = wake,
+    .attach = shm_attach,
+    .notify = shm_notify,
+    .next_notice = shm_next_notice,
+    .has_backlog = shm_has_backlog,
+    .close = close_link,
+};
+
+plait_status shm_link_create(pair_side side, size_t slot_bytes, int segment, int peer_heap, int *socket,
+                             link_end **created) {
+  shm_link *link = malloc(sizeof *link);
+  if (!link)
+    return error_no_memory();
+  *link = (shm_link){.base = {&shm_class, slot_bytes}, .socket = -1, .poller = -1};
+  list_init(&link->backlog);
+  void *memory = NULL;
+  plait_status status = segment_map(segment, pair_bytes(slot_bytes), &memory);
+  link->pair = memory;
+  if (!status)
+    status = window_open(&link->heap, peer_heap);
+  if (status) {
+    close_link(&link->base);
+    return status;
+  }
+  link->own = &link->pair->halves[side == SIDE_HIGHER];
+  link->other = &link->pair->halves[side == SIDE_LOWER];
+  link->slots = link->pair->slots;
+  link->held = link->free_count = SLOTS_EACH;
+  for (int i = 0; i < SLOTS_EACH; i++)
+    link->free[i] = (uint8_t)(side == SIDE_HIGHER ? SLOTS_EACH + i : i);
+  link->socket = *socket;
+  *socket = -1;
+  *created = &link->base;
+  return PLAIT_OK;
+}

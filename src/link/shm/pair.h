@@ -1,0 +1,90 @@
+/* The memory that two ranks share, and one rank's end of it. tests/model checks the protocols on it.
+ *
+ * Each side writes only its own half (but for taking the other's sleep flag). A frame is one cache line in a ring.
+ * Payloads that do not fit in it go in a slot, and the slot then belongs to the receiver, which writes its own next
+ * payload there: those lines are already in its cache, whereas a fixed ring would have to take each back from its last
+ * reader. A side that holds more than its half of the slots hands the coldest back. */
+#ifndef PLAIT_LINK_SHM_PAIR_H
+#define PLAIT_LINK_SHM_PAIR_H
+
+#include "base/list.h"
+#include "link/link.h"
+#include "memory/segment.h"
+
+#include <stdatomic.h>
+
+enum {
+  CELLS = 32,
+  SLOTS_EACH = LINK_MAX_HELD + 1,
+  SLOTS = 2 * SLOTS_EACH,
+  RECALLS = 64,
+  APART = 128, /* CPUs prefetch cache lines in pairs */
+};
+
+enum { CELL_INLINE = 0xff, CELL_LOAN = 0xfe };
+
+typedef struct cell {
+  _Alignas(APART) frame frame;
+  uint32_t carrier;       /* the length, then in the low byte a slot's number, CELL_INLINE or CELL_LOAN */
+  _Atomic uint32_t stamp; /* written last, with release */
+  unsigned char bytes[LINK_INLINE_BYTES];
+} cell;
+
+_Static_assert(offsetof(cell, bytes) + LINK_INLINE_BYTES == 64, "a frame travels in one cache line");
+
+typedef enum sleep_state { AWAKE, ASLEEP_FOR_FRAMES, ASLEEP_FOR_ROOM_TOO } sleep_state;
+
+typedef struct half {
+  cell cells[CELLS];
+  /* The peer reads this line only when it has run out of cells or slots. */
+  _Alignas(APART) _Atomic uint64_t consumed; /* of the peer's cells */
+  _Atomic uint32_t handed_back;              /* a slot's bit flips each time */
+  /* The peer reads this line often, so it is written seldom. */
+  _Alignas(APART) _Atomic uint32_t sleep;
+  _Atomic uint64_t recall_count;
+  _Atomic uint64_t recalled[RECALLS]; /* a ring of channels */
+} half;
+
+typedef struct pair {
+  half halves[2];
+  _Alignas(4096) unsigned char slots[];
+} pair;
+
+typedef struct shm_link {
+  link_end base;
+  half *own, *other; /* the same in the link to oneself */
+  unsigned char *slots;
+  uint64_t sent, send_limit, received;
+  uint32_t handed_back, taken_back;
+  int held; /* slots, free or with the engine */
+  int free_count;
+  uint8_t free[SLOTS]; /* the last is the warmest */
+  bool sent_since_wake;
+  _Alignas(16) unsigned char staged[LINK_INLINE_BYTES];
+
+  pair *pair;
+  window heap;
+  int socket, poller; /* the socket is -1 in the link to oneself, and once the peer has closed */
+  void *token;
+  list backlog; /* of notices that the socket had no room for */
+} shm_link;
+
+static inline shm_link *shm_of(link_end *link) { return container_of(link, shm_link, base); }
+
+static inline size_t pair_bytes(size_t slot_bytes) { return sizeof(pair) + SLOTS * slot_bytes; }
+
+typedef enum pair_side { SIDE_LOWER, SIDE_HIGHER, SIDE_BOTH } pair_side;
+
+/* Takes *socket on success. segment and peer_heap stay the caller's. */
+plait_status shm_link_create(pair_side side, size_t slot_bytes, int segment, int peer_heap, int *socket,
+                             link_end **link);
+
+/* The socket beside the memory. */
+void shm_ring_doorbell(shm_link *link);
+plait_status shm_attach(link_end *link, int poller, void *token);
+void shm_notify(link_end *link, const void *notice, size_t length);
+int shm_next_notice(link_end *link, void *notice);
+bool shm_has_backlog(link_end *link);
+void shm_hang_up(shm_link *link);
+
+#endif
