@@ -19,14 +19,8 @@ INLINE void widen_bf16(vector packed, vector *wide) {
   wide[1] = packed & 0xffff0000;
 }
 
-INLINE vector round_to_upper_half(vector value) { return value + 0x7fff + (value >> 16 & 1); }
-
-/* Rounding would carry a NaN's payload into its sign, so a NaN must have none in its lower half. One that was
- * computed from bfloat16 alone has none; any other goes through without_payload first. */
-INLINE vector narrow_bf16(const vector *wide) {
-  return round_to_upper_half(wide[0]) >> 16 | (round_to_upper_half(wide[1]) & 0xffff0000);
-}
-
+/* narrow_bf16 would carry a NaN's payload into its sign. A NaN that was computed from bfloat16 alone has none in the
+ * half that is dropped; any other value goes through here first. */
 INLINE vector without_payload(vector value) {
   return SELECT((i32_lanes)(value & ~F32_SIGN) > F32_INFINITY, (vector){0} + F32_QUIET_NAN, value);
 }

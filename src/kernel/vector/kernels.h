@@ -11,22 +11,30 @@
 #define SMALL(type, bytes, is_dealt)                                                                                   \
   .element_bytes = (bytes), .spread = 4 / (bytes), .dealt = (is_dealt), .widen = widen_##type, .narrow = narrow_##type
 
-#define DEFINE_TREE(name, ...)                                                                                         \
-  static const recipe name##_recipe = {__VA_ARGS__};                                                                   \
+#define DEFINE_LOOP(name, how, run, sources)                                                                           \
   OUTLINE void name(const kernel_task *task, size_t bytes, unsigned kind) {                                            \
     vector waiting[TREE_LEVELS][STRIP_VECTORS];                                                                        \
-    run(&name##_recipe, task, bytes, kind, ANY_SOURCES, waiting);                                                      \
+    run(&(how), task, bytes, kind, sources, waiting);                                                                  \
   }
 
-/* The same, and a loop of its own for two sources: for the sums on which training spends its time. */
-#define DEFINE_TREE_AND_PAIR(name, ...)                                                                                \
+/* One loop for all tasks. */
+#define DEFINE_TREE(name, ...)                                                                                         \
+  static const recipe name##_recipe = {__VA_ARGS__};                                                                   \
+  DEFINE_LOOP(name, name##_recipe, run, ANY_SOURCES)
+
+/* More loops, for two sources and for short tasks: worth their code for the sums on which training spends its time. */
+#define DEFINE_TUNED(name, ...)                                                                                        \
   DEFINE_TREE(name##_tree, __VA_ARGS__)                                                                                \
-  OUTLINE void name##_pair(const kernel_task *task, size_t bytes, unsigned kind) {                                     \
-    run(&name##_tree_recipe, task, bytes, kind, 2, NULL);                                                              \
-  }                                                                                                                    \
+  DEFINE_LOOP(name##_pair, name##_tree_recipe, run, 2)                                                                 \
+  DEFINE_LOOP(name##_short_tree, name##_tree_recipe, run_short, ANY_SOURCES)                                           \
+  DEFINE_LOOP(name##_short_pair, name##_tree_recipe, run_short, 2)                                                     \
   INLINE void name(const kernel_task *task, size_t bytes, unsigned kind) {                                             \
-    bool is_wide = name##_tree_recipe.spread > 1 && task->flags & (KERNEL_TAKES_PARTIALS | KERNEL_GIVES_PARTIALS);     \
-    (task->source_count == 2 && !is_wide ? name##_pair : name##_tree)(task, bytes, kind);                              \
+    if (name##_tree_recipe.spread > 1 && task->flags & (KERNEL_TAKES_PARTIALS | KERNEL_GIVES_PARTIALS))                \
+      name##_tree(task, bytes, kind);                                                                                  \
+    else if (task->source_count == 2 && kind != OP_PREMUL)                                                             \
+      (is_short(bytes) ? name##_short_pair : name##_pair)(task, bytes, kind);                                          \
+    else                                                                                                               \
+      (is_short(bytes) ? name##_short_tree : name##_tree)(task, bytes, kind);                                          \
   }
 
 #define DEFINE_EXTREMES(type, lanes, ...)                                                                              \
@@ -58,10 +66,10 @@ DEFINE_INTEGERS(32)
 DEFINE_INTEGERS(64)
 DEFINE_REALS(DEFINE_TREE, e4m3, f32, SMALL(e4m3, 1, true))
 DEFINE_REALS(DEFINE_TREE, e5m2, f32, SMALL(e5m2, 1, true))
-DEFINE_REALS(DEFINE_TREE_AND_PAIR, f16, f32, SMALL(f16, 2, false))
-DEFINE_REALS(DEFINE_TREE_AND_PAIR, bf16, f32, SMALL(bf16, 2, true))
-DEFINE_REALS(DEFINE_TREE_AND_PAIR, f32, f32, PLAIN(4))
-DEFINE_REALS(DEFINE_TREE_AND_PAIR, f64, f64, PLAIN(8))
+DEFINE_REALS(DEFINE_TUNED, f16, f32, SMALL(f16, 2, false), .load_widened = load_f16)
+DEFINE_REALS(DEFINE_TUNED, bf16, f32, SMALL(bf16, 2, true))
+DEFINE_REALS(DEFINE_TUNED, f32, f32, PLAIN(4))
+DEFINE_REALS(DEFINE_TUNED, f64, f64, PLAIN(8))
 DEFINE_TREE(product_c64, PLAIN(8), .combine = multiply_c64)
 DEFINE_TREE(product_c128, PLAIN(16), .combine = multiply_c128)
 
@@ -69,9 +77,14 @@ DEFINE_TREE(product_c128, PLAIN(16), .combine = multiply_c128)
   DEFINE_KERNEL(dtype, kind, arithmetic(task, task->count *dtype##_BYTES, kind))
 KERNELS(DEFINE_ROW)
 
+static const recipe copy_recipe = {PLAIN(1)};
+DEFINE_LOOP(copy_long, copy_recipe, run, 1)
+
 static void copy(const kernel_task *task) {
-  static const recipe bytes = {PLAIN(1)};
-  run(&bytes, task, task->count, OP_KIND_COUNT, 1, NULL);
+  if (is_short(task->count))
+    run_short(&copy_recipe, task, task->count, OP_KIND_COUNT, 1, NULL);
+  else
+    copy_long(task, task->count, OP_KIND_COUNT);
 }
 
 #endif

@@ -31,10 +31,16 @@ typedef u32_lanes vector;
 INLINE void stream(char *to, vector value); /* past the cache; to is aligned */
 INLINE void fence_streams(void);
 INLINE void widen_f16(vector packed, vector *wide); /* into two vectors, in order */
+INLINE vector load_f16(const char *from);           /* widens half a vector */
 INLINE vector narrow_f16(const vector *wide);
+/* Takes the upper halves of the even and the odd elements' floats. One is rounded up if its lower half, less one for
+ * an even upper half, is at least 0x8000: that is rounding to nearest even, for both vectors at once. */
+INLINE vector narrow_bf16(const vector *wide);
+INLINE vector from_words(uint64_t low, uint64_t high); /* the rest is zero */
 #if VECTOR_BYTES > 16
-INLINE vector load_low(const char *from, size_t bytes); /* a power of two from 16, and less than a vector */
-INLINE void store_low(char *to, vector value, size_t bytes);
+/* Two runs of 16 bytes, or of 32, side by side in the lowest lanes. */
+INLINE vector load_ends(const char *first, const char *last, size_t bytes);
+INLINE void store_ends(char *first, char *last, vector value, size_t bytes);
 #endif
 
 /* F(lane, lanes) for each lane of 32 or of 64 bits. */
@@ -72,35 +78,100 @@ LOOSE(uint16_t, loose_u16);
 INLINE vector load(const char *from) { return *(const loose_vector *)from; }
 INLINE void store(char *to, vector value) { *(loose_vector *)to = value; }
 
-/* A piece is a power of two of bytes, at most a vector. Unlike a masked access, it stays out of the next cache line,
- * which a peer may be writing, and a load can take it straight from an earlier store. The other lanes are zero. */
-INLINE vector load_piece(const char *from, size_t bytes) {
-  if (bytes == VECTOR_BYTES)
-    return load(from);
+/* A piece is any number of bytes up to a vector. It is moved in one access, or else as its two ends, which may overlap:
+ * lanes do not care where they came from. A power of two arrives in order. Unlike a masked access, this stays out of
+ * the next cache line, which a peer may be writing. */
+typedef enum piece_shape { ANY_SHAPE, WHOLE, ENDS_32, ENDS_16, ENDS_8, WORD, ENDS_4, ENDS_2, BYTE } piece_shape;
+
+/* Runs ACTION(shape) with a constant, so that the branches are taken once and not for each pointer. */
+#define WITH_SHAPE(bytes, element_bytes, ACTION)                                                                       \
+  do {                                                                                                                 \
+    if ((bytes) == 8)                                                                                                  \
+      ACTION(WORD);                                                                                                    \
+    else if ((bytes) == VECTOR_BYTES)                                                                                  \
+      ACTION(WHOLE);                                                                                                   \
+    else if (VECTOR_BYTES > 32 && (bytes) > 32)                                                                        \
+      ACTION(ENDS_32);                                                                                                 \
+    else if (VECTOR_BYTES > 16 && (bytes) > 16)                                                                        \
+      ACTION(ENDS_16);                                                                                                 \
+    else if ((element_bytes) >= 8 || (bytes) > 8)                                                                      \
+      ACTION(ENDS_8);                                                                                                  \
+    else if ((element_bytes) >= 4 || (bytes) >= 4)                                                                     \
+      ACTION(ENDS_4);                                                                                                  \
+    else if ((element_bytes) >= 2 || (bytes) >= 2)                                                                     \
+      ACTION(ENDS_2);                                                                                                  \
+    else                                                                                                               \
+      ACTION(BYTE);                                                                                                    \
+  } while (0)
+
+INLINE vector load_piece(const char *from, size_t bytes, piece_shape shape) {
+  const char *end = from + bytes;
+  switch (shape) {
 #if VECTOR_BYTES > 16
-  if (bytes >= 16)
-    return load_low(from, bytes);
+  case ENDS_32:
+    return load_ends(from, end - 32, 32);
+  case ENDS_16:
+    return load_ends(from, end - 16, 16);
 #endif
-  if (bytes == 8)
-    return (vector)(u64_lanes){*(const loose_u64 *)from};
-  return (vector){bytes == 4 ? *(const loose_u32 *)from : bytes == 2 ? *(const loose_u16 *)from : (uint8_t)*from};
+  case ENDS_8:
+    return from_words(*(const loose_u64 *)from, *(const loose_u64 *)(end - 8));
+  case WORD:
+    return from_words(*(const loose_u64 *)from, 0);
+  case ENDS_4:
+    return from_words(*(const loose_u32 *)from, *(const loose_u32 *)(end - 4));
+  case ENDS_2:
+    return from_words(*(const loose_u16 *)from, *(const loose_u16 *)(end - 2));
+  case BYTE:
+    return from_words((uint8_t)*from, 0);
+  default:
+    return load(from);
+  }
 }
 
-INLINE void store_piece(char *to, vector value, size_t bytes) {
-  if (bytes == VECTOR_BYTES)
-    store(to, value);
+INLINE void store_piece(char *to, vector value, size_t bytes, piece_shape shape) {
+  char *end = to + bytes;
+  uint64_t low = ((u64_lanes)value)[0], high = ((u64_lanes)value)[1];
+  /* The first end is stored last: where both are the same bytes, it holds them in order. */
+  switch (shape) {
 #if VECTOR_BYTES > 16
-  else if (bytes >= 16)
-    store_low(to, value, bytes);
+  case ENDS_32:
+    store_ends(to, end - 32, value, 32);
+    break;
+  case ENDS_16:
+    store_ends(to, end - 16, value, 16);
+    break;
 #endif
-  else if (bytes == 8)
-    *(loose_u64 *)to = ((u64_lanes)value)[0];
-  else if (bytes == 4)
-    *(loose_u32 *)to = value[0];
-  else if (bytes == 2)
-    *(loose_u16 *)to = (uint16_t)value[0];
-  else
-    *to = (char)value[0];
+  case ENDS_8:
+    *(loose_u64 *)(end - 8) = high;
+    *(loose_u64 *)to = low;
+    break;
+  case WORD:
+    *(loose_u64 *)to = low;
+    break;
+  case ENDS_4:
+    *(loose_u32 *)(end - 4) = (uint32_t)high;
+    *(loose_u32 *)to = (uint32_t)low;
+    break;
+  case ENDS_2:
+    *(loose_u16 *)(end - 2) = (uint16_t)high;
+    *(loose_u16 *)to = (uint16_t)low;
+    break;
+  case BYTE:
+    *to = (char)low;
+    break;
+  default:
+    store(to, value);
+  }
+}
+
+OUTLINE vector load_any_piece(const char *from, size_t bytes) {
+#define LOAD(shape) return load_piece(from, bytes, shape)
+  WITH_SHAPE(bytes, 1, LOAD);
+}
+
+OUTLINE void store_any_piece(char *to, vector value, size_t bytes) {
+#define STORE(shape) store_piece(to, value, bytes, shape)
+  WITH_SHAPE(bytes, 1, STORE);
 }
 
 #endif

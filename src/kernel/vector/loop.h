@@ -10,6 +10,7 @@ enum {
   STRIP_VECTORS = 4, /* wide vectors in one step of the main loop */
   TREE_LEVELS = 30,  /* enough for any int of sources, taken in pairs */
   LINE_BYTES = 64,
+  SHORT_BYTES = 64,
   ALIGN_FROM_BYTES = 2048, /* from here on, aligning the stores saves more than the extra steps cost */
   ANY_SOURCES = 0,
 };
@@ -20,6 +21,7 @@ typedef struct recipe {
   int spread; /* wide vectors for each vector of elements */
   bool dealt; /* see formats.h */
   void (*widen)(vector packed, vector *wide);
+  vector (*load_widened)(const char *from); /* optional: one wide vector, where that saves a shuffle */
   vector (*narrow)(const vector *wide);
   vector (*combine)(vector left, vector right);
   vector (*divide)(vector sum, int ranks);       /* for sums only */
@@ -34,56 +36,58 @@ typedef struct pass {
   const char *first_sources[2];
   char *first_destination;
   int source_count, destination_count, ranks;
-  bool is_brief;                  /* a constant: the sources are counted at compile time, and no partials are wider */
+  bool has_few_sources;           /* a constant: source_count is known to be 1 or 2 */
   bool reads_wide, writes_wide;   /* partial results that are wider than the elements */
   bool scales_inputs, scales_sum; /* by factor */
-  bool divides, streams;
+  bool divides, clears_payloads, streams;
   vector factor;
 } pass;
 
 /* The part of the buffers that one step works on, in bytes of elements: a strip of whole vectors, or a piece. */
 typedef struct stretch {
   size_t offset, bytes;
-  bool is_strip; /* a constant */
+  bool is_strip;     /* a constant */
+  piece_shape shape; /* a constant; WHOLE for a strip */
 } stretch;
 
 INLINE int wide_vectors(const recipe *how, stretch part) { return part.is_strip ? STRIP_VECTORS : how->spread; }
 
-OUTLINE vector call_load_piece(const char *from, size_t bytes) { return load_piece(from, bytes); }
-OUTLINE void call_store_piece(char *to, vector value, size_t bytes) { store_piece(to, value, bytes); }
-
-/* Vector index of bytes, a power of two, of memory. Only the brief loops are worth a copy of the pieces' branches. */
-INLINE vector read_vector(const pass *job, stretch part, const char *from, size_t bytes, int index) {
+/* Vector index of the bytes at from. If they are more than one vector, they are a power of two. */
+INLINE vector read_vector(stretch part, const char *from, size_t bytes, int index) {
   size_t skipped = (size_t)index * VECTOR_BYTES;
-  if (part.is_strip || skipped + VECTOR_BYTES <= bytes)
+  if (part.shape != ANY_SHAPE)
+    return load_piece(from + skipped, bytes, part.shape);
+  if (skipped + VECTOR_BYTES <= bytes)
     return load(from + skipped);
-  if (index > 0)
-    return (vector){0};
-  return job->is_brief ? load_piece(from, bytes) : call_load_piece(from, bytes);
+  return index == 0 ? load_any_piece(from, bytes) : (vector){0};
 }
 
-INLINE void write_vector(const pass *job, stretch part, char *to, size_t bytes, int index, vector value) {
+INLINE void write_vector(stretch part, char *to, size_t bytes, int index, vector value) {
   size_t skipped = (size_t)index * VECTOR_BYTES;
-  if (part.is_strip || skipped + VECTOR_BYTES <= bytes)
+  if (part.shape != ANY_SHAPE)
+    store_piece(to + skipped, value, bytes, part.shape);
+  else if (skipped + VECTOR_BYTES <= bytes)
     store(to + skipped, value);
-  else if (index == 0 && job->is_brief)
-    store_piece(to, value, bytes);
   else if (index == 0)
-    call_store_piece(to, value, bytes);
+    store_any_piece(to, value, bytes);
 }
 
 INLINE void read_source(const recipe *how, const pass *job, stretch part, const char *source, vector *wide) {
   int count = wide_vectors(how, part), spread = how->spread;
   if (job->reads_wide) {
     each_vector (i, count)
-      wide[i] = read_vector(job, part, source + part.offset * spread, part.bytes * spread, i);
+      wide[i] = read_vector(part, source + part.offset * spread, part.bytes * spread, i);
     if (how->dealt)
       each_vector (i, count / spread)
         deal(wide + (ptrdiff_t)i * spread, spread);
     return;
   }
-  each_vector (i, count / spread)
-    how->widen(read_vector(job, part, source + part.offset, part.bytes, i), wide + (ptrdiff_t)i * spread);
+  if (part.is_strip && how->load_widened)
+    each_vector (i, count)
+      wide[i] = how->load_widened(source + part.offset + i * VECTOR_BYTES / spread);
+  else
+    each_vector (i, count / spread)
+      how->widen(read_vector(part, source + part.offset, part.bytes, i), wide + (ptrdiff_t)i * spread);
   if (job->scales_inputs) {
     each_vector (i, count)
       wide[i] = how->multiply(wide[i], job->factor);
@@ -124,20 +128,16 @@ INLINE void read_tree(const recipe *how, const pass *job, stretch part, vector (
 INLINE void write_all(const pass *job, stretch part, const vector *values, int count, int growth) {
   size_t offset = part.offset * growth;
   char *to = job->first_destination + offset;
-  int next = 1;
-  if (part.is_strip && job->streams) {
+  if (part.is_strip && __builtin_expect(job->streams, 0))
     each_vector (i, count)
       stream(to + (size_t)i * VECTOR_BYTES, values[i]);
-  } else if (part.is_strip) {
+  else
     each_vector (i, count)
-      store(to + (size_t)i * VECTOR_BYTES, values[i]);
-  } else {
-    next = 0;
-  }
-  for (; next < job->destination_count; next++) {
+      write_vector(part, to, part.bytes * growth, i, values[i]);
+  for (int next = 1; next < job->destination_count; next++) {
     to = (char *)job->destinations[next] + offset;
     each_vector (i, count)
-      write_vector(job, part, to, part.bytes * growth, i, values[i]);
+      write_vector(part, to, part.bytes * growth, i, values[i]);
   }
 }
 
@@ -157,7 +157,7 @@ INLINE void write_results(const recipe *how, const pass *job, stretch part, vect
     each_vector (i, count)
       wide[i] = how->divide(wide[i], job->ranks);
   }
-  if (how->dealt && spread == 2 && (job->reads_wide || job->scales_inputs)) {
+  if (job->clears_payloads) {
     each_vector (i, count)
       wide[i] = without_payload(wide[i]);
   }
@@ -169,7 +169,7 @@ INLINE void write_results(const recipe *how, const pass *job, stretch part, vect
 
 INLINE void step(const recipe *how, const pass *job, stretch part, vector (*waiting)[STRIP_VECTORS]) {
   vector wide[STRIP_VECTORS];
-  if (job->is_brief) {
+  if (job->has_few_sources) {
     read_source(how, job, part, job->first_sources[0], wide);
     if (job->source_count == 2)
       join_source(how, job, part, job->first_sources[1], wide);
@@ -179,23 +179,25 @@ INLINE void step(const recipe *how, const pass *job, stretch part, vector (*wait
   write_results(how, job, part, wide);
 }
 
-INLINE pass plan_pass(const recipe *how, const kernel_task *task, unsigned kind, int sources) {
+INLINE pass plan_pass(const recipe *how, const kernel_task *task, unsigned kind, int sources, bool may_be_wide) {
   bool takes_partials = task->flags & KERNEL_TAKES_PARTIALS, gives_partials = task->flags & KERNEL_GIVES_PARTIALS;
-  bool is_brief = sources != ANY_SOURCES;
+  bool has_few_sources = sources != ANY_SOURCES;
+  bool is_premul = !has_few_sources && kind == OP_PREMUL;
   pass job = {
       .sources = task->sources,
       .destinations = task->destinations,
       .first_sources = {task->sources[0], sources == 2 ? task->sources[1] : NULL},
       .first_destination = task->destinations[0],
-      .source_count = is_brief ? sources : task->source_count,
+      .source_count = has_few_sources ? sources : task->source_count,
       .destination_count = task->destination_count,
       .ranks = task->ranks,
-      .is_brief = is_brief,
-      .reads_wide = !is_brief && how->spread > 1 && takes_partials,
-      .writes_wide = !is_brief && how->spread > 1 && gives_partials,
-      .scales_inputs = how->multiply && kind == OP_PREMUL && !takes_partials,
+      .has_few_sources = has_few_sources,
+      .reads_wide = may_be_wide && how->spread > 1 && takes_partials,
+      .writes_wide = may_be_wide && how->spread > 1 && gives_partials,
+      .scales_inputs = how->multiply && is_premul && !takes_partials,
       .divides = how->divide && kind == PLAIT_AVG && !gives_partials,
   };
+  job.clears_payloads = how->dealt && how->spread == 2 && ((may_be_wide && takes_partials) || is_premul);
   /* Only a power of two has an exact reciprocal. */
   job.scales_sum = how->multiply && job.divides && (job.ranks & (job.ranks - 1)) == 0;
   if (job.scales_inputs)
@@ -205,10 +207,11 @@ INLINE pass plan_pass(const recipe *how, const kernel_task *task, unsigned kind,
   return job;
 }
 
-/* Runs a task whose elements take bytes. sources is a constant: 1 or 2 for a brief loop, or else ANY_SOURCES. */
+/* Runs a task whose elements take bytes. sources is a constant: ANY_SOURCES, or else 1 or 2 for a task
+ * without wide partial results. */
 INLINE void run(const recipe *how, const kernel_task *task, size_t bytes, unsigned kind, int sources,
                 vector (*waiting)[STRIP_VECTORS]) {
-  pass job = plan_pass(how, task, kind, sources);
+  pass job = plan_pass(how, task, kind, sources, sources == ANY_SOURCES);
   size_t strip = (size_t)STRIP_VECTORS * VECTOR_BYTES / how->spread;
   size_t offset = 0, pieces_end = bytes < strip ? bytes : 0;
   if (bytes >= ALIGN_FROM_BYTES) {
@@ -223,18 +226,33 @@ INLINE void run(const recipe *how, const kernel_task *task, size_t bytes, unsign
   for (;;) {
     while (offset < pieces_end) {
       size_t left = pieces_end - offset;
-      size_t piece = left >= VECTOR_BYTES ? VECTOR_BYTES : left & -left;
-      step(how, &job, (stretch){offset, piece, false}, waiting);
+      size_t piece = left < VECTOR_BYTES ? left : VECTOR_BYTES;
+      if (job.reads_wide || job.writes_wide)
+        piece &= -piece; /* elements and partial results line up only in order */
+      step(how, &job, (stretch){offset, piece, false, ANY_SHAPE}, waiting);
       offset += piece;
     }
     if (offset == bytes)
       break;
     for (; bytes - offset >= strip; offset += strip)
-      step(how, &job, (stretch){offset, strip, true}, waiting);
+      step(how, &job, (stretch){offset, strip, true, WHOLE}, waiting);
     pieces_end = bytes;
   }
   if (job.streams)
     fence_streams();
 }
+
+/* The same for 1 to SHORT_BYTES without wide partial results: more code for each byte, and next to no set-up. */
+INLINE void run_short(const recipe *how, const kernel_task *task, size_t bytes, unsigned kind, int sources,
+                      vector (*waiting)[STRIP_VECTORS]) {
+  pass job = plan_pass(how, task, kind, sources, false);
+  size_t offset = 0;
+  for (; VECTOR_BYTES < SHORT_BYTES && bytes - offset > VECTOR_BYTES; offset += VECTOR_BYTES)
+    step(how, &job, (stretch){offset, VECTOR_BYTES, false, WHOLE}, waiting);
+#define LAST_STEP(shape) step(how, &job, (stretch){offset, bytes - offset, false, shape}, waiting)
+  WITH_SHAPE(bytes - offset, how->element_bytes, LAST_STEP);
+}
+
+INLINE bool is_short(size_t bytes) { return bytes - 1 < SHORT_BYTES; }
 
 #endif
