@@ -54,8 +54,8 @@ class Contestants:
         environment = {key: value.format(prefix=prefix) for key, value in peer.environment.items()}
         environment["PATH"] = f"{prefix}/bin:{os.environ['PATH']}"
         environment |= peer.crowded if ranks > len(cpus) else {}
-        words = [prefix / "bin/mpiexec", *peer.launcher_flags, "-n", str(ranks), program, "ordinary"]
-        return Command([str(word) for word in words], environment, cpus)
+        words: list[str | Path] = [prefix / "bin/mpiexec", *peer.launcher_flags, "-n", str(ranks), program, "ordinary"]
+        return Command(words, environment, cpus)
 
     def check_ucc(self, name: str, command: Command, ranks: int, collective: str) -> None:
         """Asks Open MPI's log, in a job of its own, who ran a call: it falls back from UCC in silence."""
@@ -80,7 +80,7 @@ class Contestants:
                 raise BenchError(f"{python} has no PyTorch: name one with torch and plait in --python") from error
         launcher = [python, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
         words = [*launcher, "--monitor-interval", "1", "--nproc-per-node", str(ranks), *arguments]
-        return Command(words, {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}, cpus)
+        return Command(words, {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "TMPDIR": str(self._folder)}, cpus)
 
     def torch_timer(self, backend: str, ranks: int, cpus: Sequence[int]) -> Command:
         board = self.compile("board.so", ["-D_GNU_SOURCE", "-pthread", "-shared", "-fPIC", SOURCES / "board.c"])

@@ -15,6 +15,7 @@ from bench.sizes import parse_size
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
+SAMPLE_TEXT = SHARED / "data/shakespeare.txt"
 CONTESTANTS = ["plait", *PEERS, "floor", "gloo"]
 SIZES = "8,64,256,1k,4k,16k,64k,256k,1m,4m,16m,64m,128m"
 PLACEMENT_THRESHOLD = 0.17
@@ -112,11 +113,12 @@ def parse_options(arguments: Sequence[str], suites: Iterable[str]) -> Options:
     for name, parse, default, text in measures:
         what.add_argument(f"--{name}", type=parse, default=default, help=text)
 
+    sample = SAMPLE_TEXT if SAMPLE_TEXT.exists() else ROOT / "README.md"
     where = parser.add_argument_group("where things are")
     for name, location, text in [
         ("build", ROOT / "build", "plait's build folder (default: build)"),
         ("peers", ROOT / "build/peers", "where micromamba installs missing MPIs (default: build/peers)"),
-        ("text", SHARED / "data/shakespeare.txt", "what to fine-tune on (default: ../shared/data/shakespeare.txt)"),
+        ("text", sample, "to fine-tune on (default: ../shared/data/shakespeare.txt if it exists, or README.md)"),
         ("json", ROOT / "build/bench.json", "where the raw results go (default: build/bench.json)"),
         ("page", None, "the page whose tables are replaced (default: docs/performance.md, if only --suites is chosen)"),
         ("replay", None, "make the tables from these raw results, and measure nothing"),

@@ -18,6 +18,7 @@ from bench.sizes import format_size
 BATCH_SECONDS = 0.004
 MOST_CALLS = 2000
 ROUND_SECONDS = 0.4  # when rounds take longer than this, fewer are run
+CALIBRATION_ROUNDS = 3
 FLOOR_RUNS = 3
 
 
@@ -29,14 +30,14 @@ class Heat:
         self._calls = dict.fromkeys(jobs, 1)
         self.batches: dict[str, list[Batch]] = {name: [] for name in jobs}
 
-    def _round(self, keep: bool) -> None:
+    def _round(self, limit: float, keep: bool = False) -> None:
         # A fixed order would let one contestant always inherit the same rival's caches.
         for name, job in random.sample(list(self._jobs.items()), len(self._jobs)):
             calls = self._calls[name]
             try:
-                batch = job.batch(self._collective, self._size, calls // 4, calls, self._options.limit)
+                batch = job.batch(self._collective, self._size, calls // 4, calls, limit)
             except TimeoutError:
-                what = f"{job.name} took over {self._options.limit:g} s for a batch of {format_size(self._size)}"
+                what = f"{job.name} took over {limit:g} s for a batch of {format_size(self._size)}"
                 if name == "plait":
                     raise job.process.failure(what) from None
                 progress(f"{what}, and retires")
@@ -52,14 +53,16 @@ class Heat:
         return list(like_medians(self.batches, self._options.threshold))
 
     def run(self) -> None:
-        rounds = self._options.rounds
-        start = time.monotonic()
-        for _ in range(4):
-            if time.monotonic() - start < ROUND_SECONDS * 4:
-                self._round(keep=False)
+        rounds, limit = self._options.rounds, self._options.limit
+        deadline = time.monotonic() + CALIBRATION_ROUNDS * ROUND_SECONDS
+        # The first batch also faults in the buffers and the library's own scratch memory.
+        self._round(4 * limit)
+        for _ in range(CALIBRATION_ROUNDS):
+            if time.monotonic() < deadline:
+                self._round(limit)
         deadline = time.monotonic() + rounds * ROUND_SECONDS
         for done in range(1, max(rounds, ENOUGH_BATCHES) * 3 + 1):
-            self._round(keep=True)
+            self._round(limit, keep=True)
             enough = done >= rounds or (done >= ENOUGH_BATCHES and time.monotonic() > deadline)
             if enough and self.placements():
                 break

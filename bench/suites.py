@@ -8,6 +8,7 @@ from typing import Any
 
 from bench import footprint
 from bench.contestants import Contestants
+from bench.finetune import finetune_table, measure_finetune
 from bench.floor import build_floor
 from bench.options import Options
 from bench.peers import PEERS
@@ -76,4 +77,5 @@ SUITES = {
     "torch": Suite("`dist.all_reduce`, µs", race_gloo),
     "memory": Suite("Memory of the library, MiB a rank", footprint.measure_memory, footprint.memory_table, ranks=8),
     "waiting": Suite("CPU use of a rank that waits", footprint.measure_waiting, footprint.waiting_table),
+    "finetune": Suite("Fine-tuning distilgpt2 under DDP", measure_finetune, finetune_table),
 }
