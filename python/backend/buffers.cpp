@@ -1,0 +1,77 @@
+// Lends tensors to plait as plain memory.
+#include "buffers.h"
+
+#include <ATen/MemoryOverlap.h>
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/empty.h>
+
+namespace plait {
+namespace {
+
+void require_dense_cpu(const at::Tensor &tensor) {
+  TORCH_CHECK_NOT_IMPLEMENTED(tensor.is_cpu(), "plait: only CPU tensors are supported, and this one is on ",
+                              tensor.device(),
+                              "; move it with .cpu(), or give its device another backend, as in "
+                              "\"cpu:plait,cuda:nccl\"");
+  TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == at::kStrided,
+                              "plait: sparse and other special layouts are not supported, and this tensor's is ",
+                              tensor.layout(), "; convert it with .to_dense()");
+  TORCH_CHECK_NOT_IMPLEMENTED(!tensor.is_quantized() && !tensor.is_nested(),
+                              "plait: quantized and nested tensors are not supported; pass a plain tensor");
+}
+
+uintptr_t address_of(const void *data) { return reinterpret_cast<uintptr_t>(data); }
+
+} // namespace
+
+void *Buffers::lend(const at::Tensor &tensor, Access access) {
+  require_dense_cpu(tensor);
+  if (!tensor.is_contiguous() || tensor.is_conj() || tensor.is_neg())
+    return lend_copy(tensor, access);
+  held_.push_back(tensor);
+  // Asking for a mutable pointer would copy a tensor that is shared copy-on-write.
+  return access == Access::read ? const_cast<void *>(tensor.const_data_ptr()) : tensor.mutable_data_ptr();
+}
+
+void *Buffers::lend_copy(const at::Tensor &tensor, Access access) {
+  require_dense_cpu(tensor);
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  const at::Tensor contiguous = at::empty(tensor.sizes(), tensor.options());
+  if (access != Access::write)
+    contiguous.copy_(tensor);
+  if (access != Access::read) {
+    TORCH_CHECK_VALUE(at::has_internal_overlap(tensor) != at::MemOverlap::Yes,
+                      "plait: the elements of an output with sizes ", tensor.sizes(), " and strides ", tensor.strides(),
+                      " share memory; clone() it first");
+    written_copies_.push_back({tensor, contiguous});
+  }
+  held_.push_back(contiguous);
+  return contiguous.mutable_data_ptr();
+}
+
+Blocks Buffers::lend_each(at::TensorList tensors, Access access) {
+  Blocks blocks;
+  for (const at::Tensor &tensor : tensors) {
+    void *data = lend(tensor, access);
+    // Offsets count whole elements, which cannot reach a misaligned view of a foreign buffer.
+    if (address_of(data) % tensor.itemsize() != 0)
+      data = lend_copy(tensor, access);
+    if (tensor.numel() != 0 && (!blocks.base || address_of(data) < address_of(blocks.base)))
+      blocks.base = data;
+    blocks.counts.push_back(tensor.numel());
+    blocks.offsets.push_back(address_of(data));
+  }
+  for (size_t i = 0; i < tensors.size(); i++)
+    blocks.offsets[i] = blocks.counts[i] ? (blocks.offsets[i] - address_of(blocks.base)) / tensors[i].itemsize() : 0;
+  return blocks;
+}
+
+void Buffers::write_back() const {
+  for (const auto &[tensor, contiguous] : written_copies_) {
+    // Like plait's own writes, this goes unseen by autograd and is allowed on inference tensors.
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    tensor.copy_(contiguous);
+  }
+}
+
+} // namespace plait

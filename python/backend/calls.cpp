@@ -1,0 +1,342 @@
+// Maps each of c10d's calls onto plait's: check the tensors, lend them, make the C call.
+#include "backend.h"
+
+#include "arguments.h"
+#include "errors.h"
+#include "types.h"
+#include "work.h"
+
+#include <c10/util/ScopeExit.h>
+
+#include <unordered_set>
+
+namespace plait {
+namespace {
+
+using c10d::OpType;
+using WorkPtr = Backend::WorkPtr;
+
+// One of the calls in a coalesced call.
+struct Part {
+  void *out;
+  const void *in;
+  size_t count;
+  plait_dtype dtype;
+};
+
+// A batch remembers a refused call and reports it at its end, so add's results need no look.
+template <class Entry, class Add> auto batch(const std::vector<Entry> &parts, Add add) {
+  return [&parts, add](plait_group *group, plait_work **work) {
+    if (const plait_status status = plait_batch_begin(); status != PLAIT_OK)
+      return status;
+    for (const Entry &part : parts)
+      add(group, part);
+    return plait_batch_end(work);
+  };
+}
+
+Part lend_for_allgather(Buffers &buffers, const at::Tensor &output, const at::Tensor &input, int size) {
+  require_parts(output, input, size);
+  return {buffers.lend(output, Access::write), buffers.lend(input, Access::read), static_cast<size_t>(input.numel()),
+          moved_dtype(input)};
+}
+
+Part lend_for_reduce_scatter(Buffers &buffers, const at::Tensor &output, const at::Tensor &input, int size) {
+  require_parts(input, output, size);
+  return {buffers.lend(output, Access::write), buffers.lend(input, Access::read), static_cast<size_t>(output.numel()),
+          reduced_dtype(input)};
+}
+
+std::vector<Part> lend_pairs(Buffers &buffers, at::TensorList outputs, at::TensorList inputs, int size,
+                             decltype(lend_for_allgather) lend_pair) {
+  require_length("the list of outputs", outputs.size(), inputs.size());
+  std::vector<Part> parts;
+  for (size_t i = 0; i < inputs.size(); i++)
+    parts.push_back(lend_pair(buffers, outputs[i], inputs[i], size));
+  return parts;
+}
+
+// An all-gather into a list.
+struct ListPart {
+  Blocks out;
+  const void *in;
+  plait_dtype dtype;
+
+  plait_status allgather(plait_group *group, plait_work **work) const {
+    return plait_allgatherv(group, in, out.base, out.counts.data(), out.offsets.data(), dtype, work);
+  }
+};
+
+ListPart lend_for_list_allgather(Buffers &buffers, at::TensorList outputs, const at::Tensor &input, int rank,
+                                 int size) {
+  require_list(outputs, input, rank, size);
+  return {buffers.lend_each(outputs, Access::write), buffers.lend(input, Access::read), moved_dtype(input)};
+}
+
+} // namespace
+
+template <class CallOptions, class Call>
+WorkPtr Backend::run(OpType type, const CallOptions &options, Buffers &buffers, at::TensorList results, Call call) {
+  const auto group = live_group();
+  collectives_.fetch_add(1, std::memory_order_relaxed);
+
+  // A call keeps the timeout that its group had when it was made.
+  const bool own_timeout = options.timeout != c10d::kUnsetTimeout;
+  if (own_timeout)
+    check(plait_group_set_timeout(group.get(), to_seconds(options.timeout)));
+  const auto restore_timeout = c10::make_scope_exit([&] {
+    if (own_timeout)
+      plait_group_set_timeout(group.get(), to_seconds(options_->timeout));
+  });
+
+  if (!options.asyncOp) {
+    check(call(group.get(), nullptr));
+    buffers.write_back();
+    return nullptr;
+  }
+  auto work = c10::make_intrusive<Work>(rank_, type, std::move(buffers), results);
+  check(call(group.get(), work->handle()));
+  return work;
+}
+
+WorkPtr Backend::allreduce(Tensors &tensors, const c10d::AllreduceOptions &options) {
+  const at::Tensor &tensor = only(tensors);
+  Buffers buffers;
+  void *data = buffers.lend(tensor, Access::update);
+  return run(OpType::ALLREDUCE, options, buffers, tensors, [&](plait_group *group, plait_work **work) {
+    return plait_allreduce(group, data, data, tensor.numel(), reduced_dtype(tensor), to_op(options.reduceOp), work);
+  });
+}
+
+WorkPtr Backend::allreduce_sparse(Tensors &tensors, const c10d::AllreduceOptions &options) {
+  return allreduce(tensors, options);
+}
+
+WorkPtr Backend::allreduce_coalesced(Tensors &tensors, const c10d::AllreduceCoalescedOptions &options) {
+  const plait_op op = to_op(options.reduceOp);
+  Buffers buffers;
+  std::vector<Part> parts;
+  std::unordered_set<void *> lent;
+  for (const at::Tensor &tensor : tensors) {
+    void *data = buffers.lend(tensor, Access::update);
+    // A list may name a tensor twice, but no call in a batch may read what another writes.
+    if (!lent.insert(data).second)
+      data = buffers.lend_copy(tensor, Access::update);
+    parts.push_back({data, data, static_cast<size_t>(tensor.numel()), reduced_dtype(tensor)});
+  }
+  return run(OpType::ALLREDUCE_COALESCED, options, buffers, tensors,
+             batch(parts, [op](plait_group *group, const Part &part) {
+               plait_allreduce(group, part.in, part.out, part.count, part.dtype, op, nullptr);
+             }));
+}
+
+WorkPtr Backend::reduce(Tensors &tensors, const c10d::ReduceOptions &options) {
+  const at::Tensor &tensor = only(tensors);
+  const int root = require_rank("root", options.rootRank, size_);
+  Buffers buffers;
+  void *data = buffers.lend(tensor, rank_ == root ? Access::update : Access::read);
+  return run(OpType::REDUCE, options, buffers, tensors, [&](plait_group *group, plait_work **work) {
+    return plait_reduce(group, data, rank_ == root ? data : nullptr, tensor.numel(), reduced_dtype(tensor),
+                        to_op(options.reduceOp), root, work);
+  });
+}
+
+WorkPtr Backend::reduce_scatter(Tensors &outputs, TensorLists &inputs, const c10d::ReduceScatterOptions &options) {
+  const at::Tensor &output = only(outputs);
+  require_list(only(inputs), output, rank_, size_);
+  Buffers buffers;
+  void *out = buffers.lend(output, Access::write);
+  const Blocks in = buffers.lend_each(only(inputs), Access::read);
+  return run(OpType::REDUCE_SCATTER, options, buffers, outputs, [&](plait_group *group, plait_work **work) {
+    return plait_reduce_scatterv(group, in.base, in.counts.data(), in.offsets.data(), out, reduced_dtype(output),
+                                 to_op(options.reduceOp), work);
+  });
+}
+
+WorkPtr Backend::_reduce_scatter_base(at::Tensor &output, at::Tensor &input,
+                                      const c10d::ReduceScatterOptions &options) {
+  Buffers buffers;
+  const Part part = lend_for_reduce_scatter(buffers, output, input, size_);
+  return run(OpType::_REDUCE_SCATTER_BASE, options, buffers, output, [&](plait_group *group, plait_work **work) {
+    return plait_reduce_scatter(group, part.in, part.out, part.count, part.dtype, to_op(options.reduceOp), work);
+  });
+}
+
+WorkPtr Backend::reduce_scatter_tensor_coalesced(Tensors &outputs, Tensors &inputs,
+                                                 const c10d::ReduceScatterOptions &options) {
+  const plait_op op = to_op(options.reduceOp);
+  Buffers buffers;
+  const auto parts = lend_pairs(buffers, outputs, inputs, size_, lend_for_reduce_scatter);
+  return run(OpType::COALESCED, options, buffers, outputs, batch(parts, [op](plait_group *group, const Part &part) {
+               plait_reduce_scatter(group, part.in, part.out, part.count, part.dtype, op, nullptr);
+             }));
+}
+
+WorkPtr Backend::broadcast(Tensors &tensors, const c10d::BroadcastOptions &options) {
+  const at::Tensor &tensor = only(tensors);
+  const int root = require_rank("root", options.rootRank, size_);
+  Buffers buffers;
+  void *data = buffers.lend(tensor, rank_ == root ? Access::read : Access::write);
+  return run(OpType::BROADCAST, options, buffers, tensors, [&](plait_group *group, plait_work **work) {
+    return plait_broadcast(group, data, tensor.numel(), moved_dtype(tensor), root, work);
+  });
+}
+
+WorkPtr Backend::allgather(TensorLists &outputs, Tensors &inputs, const c10d::AllgatherOptions &options) {
+  Buffers buffers;
+  const ListPart part = lend_for_list_allgather(buffers, only(outputs), only(inputs), rank_, size_);
+  return run(OpType::ALLGATHER, options, buffers, only(outputs),
+             [&](plait_group *group, plait_work **work) { return part.allgather(group, work); });
+}
+
+// outputs[r][i] receives rank r's inputs[i].
+WorkPtr Backend::allgather_coalesced(TensorLists &outputs, Tensors &inputs, const c10d::AllgatherOptions &options) {
+  Tensors results;
+  for (const Tensors &of_rank : outputs) {
+    require_length("a rank's list of outputs", of_rank.size(), inputs.size());
+    results.insert(results.end(), of_rank.begin(), of_rank.end());
+  }
+  Buffers buffers;
+  std::vector<ListPart> parts;
+  for (size_t i = 0; i < inputs.size(); i++) {
+    Tensors of_input;
+    for (const Tensors &of_rank : outputs)
+      of_input.push_back(of_rank[i]);
+    parts.push_back(lend_for_list_allgather(buffers, of_input, inputs[i], rank_, size_));
+  }
+  return run(OpType::ALLGATHER_COALESCED, options, buffers, results,
+             batch(parts, [](plait_group *group, const ListPart &part) { part.allgather(group, nullptr); }));
+}
+
+WorkPtr Backend::_allgather_base(at::Tensor &output, at::Tensor &input, const c10d::AllgatherOptions &options) {
+  Buffers buffers;
+  const Part part = lend_for_allgather(buffers, output, input, size_);
+  return run(OpType::_ALLGATHER_BASE, options, buffers, output, [&](plait_group *group, plait_work **work) {
+    return plait_allgather(group, part.in, part.out, part.count, part.dtype, work);
+  });
+}
+
+WorkPtr Backend::allgather_into_tensor_coalesced(Tensors &outputs, Tensors &inputs,
+                                                 const c10d::AllgatherOptions &options) {
+  Buffers buffers;
+  const auto parts = lend_pairs(buffers, outputs, inputs, size_, lend_for_allgather);
+  return run(OpType::COALESCED, options, buffers, outputs, batch(parts, [](plait_group *group, const Part &part) {
+               plait_allgather(group, part.in, part.out, part.count, part.dtype, nullptr);
+             }));
+}
+
+WorkPtr Backend::gather(TensorLists &outputs, Tensors &inputs, const c10d::GatherOptions &options) {
+  const at::Tensor &input = only(inputs);
+  const int root = require_rank("root", options.rootRank, size_);
+  at::TensorList list;
+  if (rank_ == root) {
+    list = only(outputs);
+    require_list(list, input, rank_, size_);
+  }
+  Buffers buffers;
+  const Blocks out = buffers.lend_each(list, Access::write);
+  const void *in = buffers.lend(input, Access::read);
+  return run(OpType::GATHER, options, buffers, list, [&](plait_group *group, plait_work **work) {
+    return plait_gatherv(group, in, input.numel(), out.base, out.counts.data(), out.offsets.data(), moved_dtype(input),
+                         root, work);
+  });
+}
+
+WorkPtr Backend::gather_into_tensor(at::Tensor &output, at::Tensor &input, const c10d::GatherOptions &options) {
+  const int root = require_rank("root", options.rootRank, size_);
+  Buffers buffers;
+  void *out = nullptr;
+  if (rank_ == root) {
+    require_parts(output, input, size_);
+    out = buffers.lend(output, Access::write);
+  }
+  const void *in = buffers.lend(input, Access::read);
+  return run(OpType::GATHER, options, buffers, output, [&](plait_group *group, plait_work **work) {
+    return plait_gather(group, in, out, input.numel(), moved_dtype(input), root, work);
+  });
+}
+
+WorkPtr Backend::scatter(Tensors &outputs, TensorLists &inputs, const c10d::ScatterOptions &options) {
+  const at::Tensor &output = only(outputs);
+  const int root = require_rank("root", options.rootRank, size_);
+  Buffers buffers;
+  void *out = buffers.lend(output, Access::write);
+  Blocks in;
+  if (rank_ == root) {
+    require_list(only(inputs), output, rank_, size_);
+    in = buffers.lend_each(only(inputs), Access::read);
+  }
+  return run(OpType::SCATTER, options, buffers, outputs, [&](plait_group *group, plait_work **work) {
+    return plait_scatterv(group, in.base, in.counts.data(), in.offsets.data(), out, output.numel(), moved_dtype(output),
+                          root, work);
+  });
+}
+
+WorkPtr Backend::alltoall(Tensors &outputs, Tensors &inputs, const c10d::AllToAllOptions &options) {
+  require_length("the list of inputs", inputs.size(), size_);
+  require_list(outputs, inputs[rank_], rank_, size_);
+  require_list(inputs, outputs[rank_], rank_, size_);
+  Buffers buffers;
+  const Blocks out = buffers.lend_each(outputs, Access::write);
+  const Blocks in = buffers.lend_each(inputs, Access::read);
+  return run(OpType::ALLTOALL, options, buffers, outputs, [&](plait_group *group, plait_work **work) {
+    return plait_alltoallv(group, in.base, in.counts.data(), in.offsets.data(), out.base, out.counts.data(),
+                           out.offsets.data(), moved_dtype(inputs[rank_]), work);
+  });
+}
+
+// Always the uneven call: that this rank's blocks are equal says nothing of the other ranks'.
+WorkPtr Backend::alltoall_base(at::Tensor &output, at::Tensor &input, std::vector<int64_t> &output_splits,
+                               std::vector<int64_t> &input_splits, const c10d::AllToAllOptions &options) {
+  require_same_type(output, input);
+  Buffers buffers;
+  void *out = buffers.lend(output, Access::write);
+  const void *in = buffers.lend(input, Access::read);
+  const auto out_counts = split_counts(output, output_splits, size_);
+  const auto in_counts = split_counts(input, input_splits, size_);
+  return run(OpType::ALLTOALL_BASE, options, buffers, output, [&](plait_group *group, plait_work **work) {
+    return plait_alltoallv(group, in, in_counts.data(), nullptr, out, out_counts.data(), nullptr, moved_dtype(input),
+                           work);
+  });
+}
+
+WorkPtr Backend::barrier(const c10d::BarrierOptions &options) {
+  Buffers none;
+  return run(OpType::BARRIER, options, none, {}, plait_barrier);
+}
+
+// Every barrier of plait's names all absent ranks, on every rank that is present.
+void Backend::monitoredBarrier(const c10d::BarrierOptions &options, bool /*wait_all_ranks*/) {
+  c10d::BarrierOptions blocking = options;
+  blocking.asyncOp = false;
+  barrier(blocking);
+}
+
+WorkPtr Backend::send(Tensors &tensors, int destination, int tag) {
+  const at::Tensor &tensor = only(tensors);
+  Buffers buffers;
+  const void *data = buffers.lend(tensor, Access::read);
+  auto work = c10::make_intrusive<Work>(rank_, OpType::SEND, std::move(buffers), tensors);
+  check(plait_send(live_group().get(), data, tensor.numel(), moved_dtype(tensor), destination, tag, work->handle()));
+  return work;
+}
+
+WorkPtr Backend::recv(Tensors &tensors, int source, int tag) {
+  return receive(OpType::RECV, tensors, require_rank("source", source, size_), tag);
+}
+
+WorkPtr Backend::recvAnysource(Tensors &tensors, int tag) {
+  return receive(OpType::RECVANYSOURCE, tensors, PLAIT_ANY_SOURCE, tag);
+}
+
+WorkPtr Backend::receive(OpType type, Tensors &tensors, int source, int tag) {
+  const at::Tensor &tensor = only(tensors);
+  Buffers buffers;
+  void *data = buffers.lend(tensor, Access::write);
+  auto work = c10::make_intrusive<Work>(rank_, type, std::move(buffers), tensors);
+  check(plait_recv(live_group().get(), data, tensor.numel(), moved_dtype(tensor), source, tag, work->sender(),
+                   work->handle()));
+  return work;
+}
+
+} // namespace plait

@@ -1,0 +1,48 @@
+// Turns plait's statuses, and signals that arrive during a wait, into exceptions.
+#include "errors.h"
+
+#include "process.h"
+
+#include <c10/util/Exception.h>
+#include <pybind11/pybind11.h>
+
+#include <utility>
+
+namespace plait {
+namespace {
+
+thread_local std::exception_ptr raised_by_handler;
+
+} // namespace
+
+std::exception_ptr exception_for(plait_status status) {
+  const c10::SourceLocation here{__func__, __FILE__, __LINE__};
+  std::string text = std::string("plait: ") + plait_last_error();
+  if (status == PLAIT_ERROR_ARGUMENT)
+    return std::make_exception_ptr(c10::ValueError(here, std::move(text)));
+  return std::make_exception_ptr(c10::DistBackendError(here, std::move(text)));
+}
+
+bool signal_handler_raised(void * /*context*/) {
+  if (!on_main_thread())
+    return false;
+  const pybind11::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() == 0)
+    return false;
+  raised_by_handler = std::make_exception_ptr(pybind11::error_already_set());
+  return true;
+}
+
+void after_wait() {
+  if (raised_by_handler)
+    std::rethrow_exception(std::exchange(raised_by_handler, nullptr));
+  Process::current().hold_thread_if_exiting();
+}
+
+void check(plait_status status) {
+  after_wait();
+  if (status != PLAIT_OK)
+    std::rethrow_exception(exception_for(status));
+}
+
+} // namespace plait

@@ -1,0 +1,25 @@
+// Turns plait's statuses, and signals that arrive during a wait, into exceptions.
+#ifndef PLAIT_BACKEND_ERRORS_H
+#define PLAIT_BACKEND_ERRORS_H
+
+#include <plait.h>
+
+#include <exception>
+
+namespace plait {
+
+// The exception for this thread's last failure: ValueError for a bad argument, otherwise DistBackendError.
+std::exception_ptr exception_for(plait_status status);
+
+// For plait_options.interrupted: runs Python's signal handlers, and is true if one raised.
+bool signal_handler_raised(void *context);
+
+// Follows every wait. Throws what a signal handler raised during it, such as KeyboardInterrupt.
+void after_wait();
+
+// after_wait, and then throws unless status is PLAIT_OK.
+void check(plait_status status);
+
+} // namespace plait
+
+#endif

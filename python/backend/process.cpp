@@ -1,0 +1,90 @@
+// Owns the process's groups and completion callbacks, so that all have ended before the interpreter does.
+#include "process.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+namespace plait {
+namespace {
+
+using Callback = std::function<void(plait_status)>;
+
+thread_local bool in_callback = false;
+
+} // namespace
+
+bool on_main_thread() { return gettid() == getpid(); }
+
+Process &Process::current() {
+  // Never freed: plait's threads may outlive static destructors.
+  static Process *process = [] {
+    pthread_atfork(nullptr, nullptr, [] { process = new Process; });
+    return new Process;
+  }();
+  return *process;
+}
+
+std::weak_ptr<plait_group> Process::adopt(plait_group *group) {
+  const std::shared_ptr<plait_group> owner(group, plait_group_destroy);
+  const std::lock_guard lock(mutex_);
+  groups_.insert(owner);
+  return owner;
+}
+
+void Process::leave(const std::weak_ptr<plait_group> &group) {
+  const auto owner = is_current() ? group.lock() : nullptr;
+  if (!owner)
+    return;
+  {
+    const std::lock_guard lock(mutex_);
+    groups_.erase(owner);
+  }
+  if (owner.use_count() > 1)
+    plait_group_abort(owner.get(), "the group was destroyed during a call");
+}
+
+plait_status Process::on_completion(plait_work *work, Callback callback) {
+  auto *argument = new Callback(std::move(callback));
+  count_callbacks(1);
+  const plait_status status = plait_work_on_completion(work, run_callback, argument);
+  if (status != PLAIT_OK) {
+    delete argument;
+    count_callbacks(-1);
+  }
+  return status;
+}
+
+void Process::run_callback(void *argument, plait_status status) {
+  in_callback = true;
+  auto *callback = static_cast<Callback *>(argument);
+  (*callback)(status);
+  // Dropping the callback's tensors may take the GIL, so it counts as running until then.
+  delete callback;
+  in_callback = false;
+  current().count_callbacks(-1);
+}
+
+void Process::count_callbacks(int change) {
+  const std::lock_guard lock(mutex_);
+  callbacks_ += change;
+  callbacks_changed_.notify_all();
+}
+
+void Process::prepare_to_exit() {
+  exiting_ = true;
+  std::unique_lock lock(mutex_);
+  while (!groups_.empty()) {
+    const std::weak_ptr<plait_group> group = *groups_.begin();
+    lock.unlock();
+    leave(group);
+    lock.lock();
+  }
+  callbacks_changed_.wait(lock, [this] { return callbacks_ == 0; });
+}
+
+void Process::hold_thread_if_exiting() const {
+  while (exiting_ && !in_callback && !on_main_thread())
+    pause();
+}
+
+} // namespace plait

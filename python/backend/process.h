@@ -1,0 +1,53 @@
+// Owns the process's groups and completion callbacks, so that all have ended before the interpreter does.
+#ifndef PLAIT_BACKEND_PROCESS_H
+#define PLAIT_BACKEND_PROCESS_H
+
+#include <plait.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <set>
+
+namespace plait {
+
+class Process {
+public:
+  // A child of fork() gets a new one, and so neither uses nor ends what it has inherited.
+  static Process &current();
+  bool is_current() const { return this == &current(); }
+
+  // A call locks the result for its duration, so that no other thread frees the group under it.
+  std::weak_ptr<plait_group> adopt(plait_group *group);
+
+  // Destroys the group unless that is done. Calls that are blocked on it fail.
+  void leave(const std::weak_ptr<plait_group> &group);
+
+  // As plait_work_on_completion. The callback must not throw.
+  plait_status on_completion(plait_work *work, std::function<void(plait_status)> callback);
+
+  // Leaves every group and waits for the callbacks, which may need the GIL.
+  void prepare_to_exit();
+
+  // A daemon thread that wakes from a cancelled call and asks a dying interpreter for the GIL aborts the process.
+  // This holds such a thread for good, and returns on any other.
+  void hold_thread_if_exiting() const;
+
+private:
+  static void run_callback(void *argument, plait_status status);
+  void count_callbacks(int change);
+
+  std::mutex mutex_;
+  std::condition_variable callbacks_changed_;
+  std::set<std::shared_ptr<plait_group>> groups_;
+  int callbacks_ = 0;
+  std::atomic<bool> exiting_ = false;
+};
+
+bool on_main_thread();
+
+} // namespace plait
+
+#endif
