@@ -1,5 +1,7 @@
 /* The plait command: picks the subcommand. */
+#include "bench/bench.h"
 #include "cli/cli.h"
+#include "info/info.h"
 #include "run/run.h"
 
 #include <errno.h>
@@ -15,6 +17,8 @@ static const struct {
   const char *help;
 } commands[] = {
     {"run", run_main, "start the ranks of a job on this host"},
+    {"bench", bench_main, "time and check a collective"},
+    {"info", info_main, "show what this machine offers, and the settings"},
 };
 
 static void print_help(FILE *stream) {

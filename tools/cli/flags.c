@@ -12,7 +12,7 @@
 
 enum { HELP_COLUMN = 32, FIRST_LONG_CODE = 256, MOST_FLAGS = 64, LONGEST_NAME = 32 };
 
-static noreturn void refuse_value(const flag *flag, const char *text, const char *reason) {
+void refuse_value(const flag *flag, const char *text, const char *reason) {
   char letter[] = {'-', flag->letter, '/', 0};
   refuse("%s--%s cannot be \"%s\": %s", flag->letter ? letter : "", flag->name, text, reason);
 }

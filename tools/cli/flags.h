@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdnoreturn.h>
 
 typedef struct flag flag;
 
@@ -26,6 +27,8 @@ flag_reader read_positive; /* int: 1 or more */
 flag_reader read_size;     /* size_t, in bytes */
 flag_reader read_time;     /* double, in seconds */
 flag_reader read_choice;   /* int: the position of the word in flag->value, which is "first|second|..." */
+
+noreturn void refuse_value(const flag *flag, const char *text, const char *reason);
 
 typedef struct command_line {
   void (*print_introduction)(void); /* the help above the flags */

@@ -1,0 +1,61 @@
+"""Help, the version, and the refusal of bad command lines."""
+
+import re
+
+import pytest
+from command import REPOSITORY, output, plait
+
+
+def test_the_version_is_that_of_the_header():
+    (version,) = re.findall('PLAIT_VERSION "(.*)"', (REPOSITORY / "include/plait/info.h").read_text())
+    assert output("--version") == f"plait {version}\n"
+
+
+@pytest.mark.parametrize("command", ["run", "bench", "info"])
+def test_help_and_the_manual_list_the_same_flags(command):
+    assert f"\n  {command} " in output("--help")
+    manual = (REPOSITORY / "docs/command.md").read_text().split(f"## plait {command}\n")[1].split("\n## ")[0]
+    documented = set(re.findall(r"--[a-z_-]+", " ".join(re.findall(r"^\| `-.*?` \|", manual, re.MULTILINE))))
+    offered = set(re.findall(r"^  (?:-\w,|   ) (--\S+)", output(command, "--help"), re.MULTILINE))
+    assert offered == documented | {"--help"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("", "Usage: plait COMMAND"),
+        ("walk", 'no command "walk"'),
+        ("run true", "how many ranks"),
+        ("run -n 2", "name a program"),
+        ("run -n", "-n needs a value"),
+        ("run -n 0 true", '"0": give a whole number from 1'),
+        ("run -n 2x true", '"2x": give a whole number'),
+        ("run -n 4294967298 true", '"4294967298": give a whole number'),
+        ("run -n 2 --bind socket true", '"socket": give one of auto|core|none'),
+        ("run -n 2 --grace soon true", '"soon": give a time'),
+        ("run -n 2 -xv true", 'no flag "-x"'),
+        ("run -n 2 --gra 1 true", 'no flag "--gra"'),
+        ("run -n 2 --prefix=yes true", 'no flag "--prefix=yes"'),
+        ("info all", '"all" is not a flag'),
+        ("bench", "name a mode: allreduce, "),
+        ("bench allsum", 'no mode "allsum"; the modes are allreduce, '),
+        ("bench allreduce 2", '"2" is neither a flag'),
+        ("bench allreduce --fast", 'no flag "--fast"'),
+        ("bench allreduce -b lots", '"lots": give a size'),
+        ("bench allreduce -b -8", '"-8": give a size'),
+        ("bench allreduce -b 2M -e 1M", "2097152 bytes) is larger than the last"),
+        ("bench allreduce -e 1000000G", "lower -e"),
+        ("bench allreduce -i 0", "cannot be 0"),
+        ("bench allreduce -n 0", '"0": give a whole number from 1'),
+        ("bench allreduce -d float,quad", '"quad": give all, or a comma list of bool, int8'),
+        ("bench allreduce -o mean", '"mean": give all, or a comma list of sum, prod'),
+        ("bench allreduce -o bxor", "bxor is not defined for float32"),
+        ("bench allreduce -g 8", '"8": give one of 1'),
+        ("bench allreduce --memory gpu", '"gpu": give one of ordinary|plait'),
+        ("bench reduce --ranks 2 -r 2", "cannot be 2: give a rank from 0 to 1"),
+    ],
+)
+def test_a_bad_command_line_is_refused_once_with_its_reason(arguments, words):
+    result = plait(*arguments.split())
+    assert (result.returncode, result.stdout) == (2, "")
+    assert result.stderr.count(words) == 1

@@ -1,0 +1,47 @@
+"""plait info: the machine, and the state of the settings."""
+
+import json
+import os
+
+from command import output, plait
+
+
+def facts(**options):
+    return json.loads(output("info", "--json", **options))
+
+
+def test_it_describes_a_pretended_machine():
+    machine = facts(variables={"HWLOC_SYNTHETIC": "package:2 l2:3(size=1048576) core:1 pu:2"})["machine"]
+    assert (machine["packages"], machine["cores"], machine["cpus"]) == (2, 6, 12)
+    assert machine["caches"] == [{"level": 2, "bytes": 1 << 20, "count": 6}]
+
+
+def test_usable_cpus_follow_the_affinity():
+    cpu = max(os.sched_getaffinity(0))
+    assert facts(under=["taskset", "-c", cpu])["machine"]["usable"] == {"cores": 1, "cpus": 1, "cpu_list": str(cpu)}
+
+
+def test_the_text_shows_what_the_json_holds():
+    variables = {"PLAIT_LINGER": "7s"}
+    known, text = facts(variables=variables), output("info", variables=variables)
+    lines = [line.split() for line in text.splitlines()]
+    assert text.startswith(output("--version"))
+    assert ["instruction", "sets", *known["instruction_sets"]] in lines
+    assert ["allreduce", *(name.split("=")[1] for name in known["algorithms"] if "allreduce=" in name)] in lines
+    assert ["PLAIT_LINGER", "3s", "7s"] in lines
+    assert {s["variable"]: s["value"] for s in known["settings"] if s["value"] is not None} == variables
+
+
+def test_unknown_variables_are_pointed_out():
+    result = plait("info", "--json", variables={"PLAIT_TIMEOUTS": "1", "PLAIT_TEST_THING": "1", "PLAIT_TIMEOUT": "1"})
+    assert (result.returncode, json.loads(result.stdout)["unknown_variables"]) == (0, ["PLAIT_TIMEOUTS"])
+    assert "PLAIT_TIMEOUTS" in result.stderr
+
+
+def test_a_bad_value_fails_and_stays_text_in_json():
+    result = plait("info", "--json", variables={"PLAIT_TIMEOUT": 'so"on\\\udcff'}, errors="replace")
+    known = json.loads(result.stdout)
+    assert result.returncode == 1
+    assert [setting["value"] for setting in known["settings"] if setting["value"]] == ['so"on\\?']
+    assert "PLAIT_TIMEOUT" in known["settings_error"]
+    assert "PLAIT_TIMEOUT" in result.stderr

@@ -1,0 +1,194 @@
+/* Makes the inputs, and works out their reduction with arithmetic of its own.
+ *
+ * At each position a few neighbouring ranks contribute small whole numbers and the others a value that changes nothing.
+ * So every partial result is exact, in any order and for any number of ranks, even in 8-bit floats. */
+#include "bench/pattern.h"
+
+#include "cli/cli.h"
+
+#include <complex.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+enum { PERIOD = 4099, RANK_STRIDE = 1237, CONTRIBUTORS = 4 };
+
+typedef struct format {
+  enum { UNSIGNED, SIGNED, BOOLEAN, REAL, COMPLEX } kind;
+  int exponent_bits, fraction_bits;
+} format;
+
+static const format formats[] = {
+    [PLAIT_BOOL] = {BOOLEAN, 0, 0},   [PLAIT_I8] = {SIGNED, 0, 0},  [PLAIT_I16] = {SIGNED, 0, 0},
+    [PLAIT_I32] = {SIGNED, 0, 0},     [PLAIT_I64] = {SIGNED, 0, 0}, [PLAIT_F8E4M3] = {REAL, 4, 3},
+    [PLAIT_F8E5M2] = {REAL, 5, 2},    [PLAIT_F16] = {REAL, 5, 10},  [PLAIT_BF16] = {REAL, 8, 7},
+    [PLAIT_F32] = {REAL, 8, 23},      [PLAIT_F64] = {REAL, 11, 52}, [PLAIT_C64] = {COMPLEX, 8, 23},
+    [PLAIT_C128] = {COMPLEX, 11, 52},
+};
+
+static uint64_t random_bits(size_t position, int stream) {
+  uint64_t bits = (position * (CONTRIBUTORS + 1) + (uint64_t)stream + 1) * 0x9e3779b97f4a7c15;
+  bits = (bits ^ bits >> 32) * 0xd6e8feb86659fd93;
+  return bits ^ bits >> 32;
+}
+
+/* Which contributor this rank is at position; CONTRIBUTORS or more if it is none. */
+static int role(const pattern *self, size_t position) {
+  return (int)((random_bits(position, CONTRIBUTORS) % (uint64_t)self->ranks + (uint64_t)self->rank) %
+               (uint64_t)self->ranks);
+}
+
+static bool is_idempotent(plait_op op) {
+  return op == PLAIT_MIN || op == PLAIT_MAX || op == PLAIT_BAND || op == PLAIT_BOR;
+}
+
+/* Cuts to the type's width and extends to 64 bits again. */
+static uint64_t wrap(const pattern *self, uint64_t value) {
+  int unused = 64 - 8 * (int)self->element;
+  return formats[self->dtype].kind == SIGNED ? (uint64_t)((int64_t)(value << unused) >> unused)
+                                             : value << unused >> unused;
+}
+
+static uint64_t integer_input(const pattern *self, size_t position, int role) {
+  if (role >= CONTRIBUTORS)
+    return is_idempotent(self->op) ? integer_input(self, position, 0) : self->op == PLAIT_PROD;
+  uint64_t bits = random_bits(position, role);
+  /* Odd factors keep a product from wrapping to zero. */
+  return formats[self->dtype].kind == BOOLEAN ? bits & 1 : wrap(self, bits | (self->op == PLAIT_PROD));
+}
+
+static uint64_t combine_integers(plait_op op, bool is_signed, uint64_t a, uint64_t b) {
+  bool less = is_signed ? (int64_t)a < (int64_t)b : a < b;
+  switch (op) {
+  case PLAIT_PROD:
+    return a * b;
+  case PLAIT_MIN:
+    return less ? a : b;
+  case PLAIT_MAX:
+    return less ? b : a;
+  case PLAIT_BAND:
+    return a & b;
+  case PLAIT_BOR:
+    return a | b;
+  case PLAIT_BXOR:
+    return a ^ b;
+  default:
+    return a + b;
+  }
+}
+
+static uint64_t integer_result(const pattern *self, size_t position) {
+  bool is_signed = formats[self->dtype].kind == SIGNED;
+  uint64_t result = integer_input(self, position, 0);
+  for (int role = 1; role < MIN(self->ranks, CONTRIBUTORS); role++)
+    result = wrap(self, combine_integers(self->op, is_signed, result, integer_input(self, position, role)));
+  if (self->op == PLAIT_AVG)
+    return is_signed ? (uint64_t)((int64_t)result / self->ranks) : result / (uint64_t)self->ranks;
+  return formats[self->dtype].kind == BOOLEAN ? result != 0 : result;
+}
+
+static double whole_number(uint64_t bits, int magnitude_bits) {
+  return (bits & 1 ? -1 : 1) * (double)(1 + (bits >> 1) % ((uint64_t)1 << magnitude_bits));
+}
+
+static double complex float_input(const pattern *self, size_t position, int role) {
+  if (role >= CONTRIBUTORS)
+    return is_idempotent(self->op) ? float_input(self, position, 0) : self->op == PLAIT_PROD;
+  format format = formats[self->dtype];
+  uint64_t bits = random_bits(position, role);
+  int digits = format.fraction_bits + 1;
+  if (self->op != PLAIT_PROD)
+    return CMPLX(whole_number(bits, digits - 2), whole_number(bits >> 8, digits - 2));
+  /* Four such factors stay in the first quadrant, so no product has a zero whose sign depends on the order. */
+  if (format.kind == COMPLEX)
+    return CMPLX(3 + (double)(bits % 32), 1);
+  return whole_number(bits, MAX(digits / CONTRIBUTORS, 1));
+}
+
+static double complex float_result(const pattern *self, size_t position) {
+  double complex result = float_input(self, position, 0);
+  for (int role = 1; role < MIN(self->ranks, CONTRIBUTORS); role++) {
+    double complex next = float_input(self, position, role);
+    if (is_idempotent(self->op))
+      result = (self->op == PLAIT_MIN ? fmin : fmax)(creal(result), creal(next));
+    else
+      result = self->op == PLAIT_PROD ? result * next : result + next;
+  }
+  if (self->op == plait_op_premul(PREMUL_FACTOR))
+    return result * PREMUL_FACTOR;
+  return self->op == PLAIT_AVG ? result / (double)self->ranks : result;
+}
+
+/* Rounds to nearest even, which only an average needs. */
+static uint64_t encode(format format, double value) {
+  int bias = (1 << (format.exponent_bits - 1)) - 1;
+  int exponent = MAX(ilogb(value), 1 - bias);
+  uint64_t significand = (uint64_t)nearbyint(ldexp(fabs(value), format.fraction_bits - exponent));
+  uint64_t sign = (uint64_t)(value < 0) << (format.exponent_bits + format.fraction_bits);
+  return sign | (((uint64_t)(exponent + bias - 1) << format.fraction_bits) + significand);
+}
+
+/* Takes the low bytes of each part, which come first on every machine that plait supports. */
+static void store(const pattern *self, unsigned char *period, size_t position, uint64_t first, uint64_t second) {
+  size_t part = formats[self->dtype].kind == COMPLEX ? self->element / 2 : self->element;
+  memcpy(period + position * self->element, &first, part);
+  memcpy(period + position * self->element + part, &second, self->element - part);
+}
+
+static void store_float(const pattern *self, unsigned char *period, size_t position, double complex value) {
+  format format = formats[self->dtype];
+  store(self, period, position, encode(format, creal(value)), encode(format, cimag(value)));
+}
+
+pattern pattern_create(plait_dtype dtype, plait_op op, int rank, int ranks) {
+  pattern self = {.dtype = dtype, .op = op, .rank = rank, .ranks = ranks, .element = plait_dtype_size(dtype)};
+  self.input = allocate(PERIOD, self.element);
+  self.result = op == NO_OP ? NULL : allocate(PERIOD, self.element);
+  for (size_t position = 0; position < PERIOD; position++) {
+    if (op == NO_OP) {
+      store(&self, self.input, position, random_bits(position, 0), random_bits(position, 1));
+    } else if (formats[dtype].kind >= REAL) {
+      store_float(&self, self.input, position, float_input(&self, position, role(&self, position)));
+      store_float(&self, self.result, position, float_result(&self, position));
+    } else {
+      store(&self, self.input, position, integer_input(&self, position, role(&self, position)), 0);
+      store(&self, self.result, position, integer_result(&self, position), 0);
+    }
+  }
+  return self;
+}
+
+void pattern_destroy(pattern *self) {
+  free(self->input);
+  free(self->result);
+}
+
+/* Without a reduction all ranks have the same period, and each starts elsewhere in it. */
+static size_t phase(const pattern *self, size_t position, int rank) {
+  return (position + (self->result ? 0 : (size_t)rank * RANK_STRIDE)) % PERIOD;
+}
+
+void pattern_write(const pattern *self, void *buffer, size_t count, size_t position) {
+  size_t start = phase(self, position, self->rank);
+  for (size_t done = 0; done < count; done += PERIOD - start, start = 0)
+    memcpy((unsigned char *)buffer + done * self->element, self->input + start * self->element,
+           MIN(count - done, PERIOD - start) * self->element);
+}
+
+static size_t count_differences(const unsigned char *left, const unsigned char *right, size_t count, size_t element) {
+  size_t differences = 0;
+  if (memcmp(left, right, count * element))
+    for (size_t i = 0; i < count; i++)
+      differences += memcmp(left + i * element, right + i * element, element) != 0;
+  return differences;
+}
+
+size_t pattern_count_wrong(const pattern *self, const void *buffer, size_t count, size_t position, int source) {
+  const unsigned char *period = self->result ? self->result : self->input;
+  size_t start = phase(self, position, source), wrong = 0;
+  for (size_t done = 0; done < count; done += PERIOD - start, start = 0)
+    wrong += count_differences((const unsigned char *)buffer + done * self->element, period + start * self->element,
+                               MIN(count - done, PERIOD - start), self->element);
+  return wrong;
+}

@@ -1,0 +1,98 @@
+/* Asks hwloc, the library and the environment. */
+#include "info/facts.h"
+
+#include "cli/json.h"
+#include "cli/topology.h"
+
+#include <plait.h>
+#include <string.h>
+#include <unistd.h>
+
+/* JSON holds only UTF-8. In any other text, each byte beyond ASCII becomes a question mark. */
+static json_t *foreign_text(const char *text, size_t length) {
+  json_t *value = json_stringn(text, length);
+  if (value)
+    return value;
+  char *plain = allocate(length, 1);
+  for (size_t i = 0; i < length; i++)
+    plain[i] = (unsigned char)text[i] < 0x80 ? text[i] : '?';
+  value = json_stringn(plain, length);
+  free(plain);
+  return built(value);
+}
+
+static json_t *text_or_null(const char *text) { return text ? foreign_text(text, strlen(text)) : json_null(); }
+
+static json_t *describe_caches(hwloc_topology_t topology) {
+  json_t *caches = built(json_array());
+  for (hwloc_obj_t part = hwloc_get_obj_by_type(topology, HWLOC_OBJ_PU, 0); part; part = part->parent)
+    if (hwloc_obj_type_is_dcache(part->type))
+      append_json(caches, json_pack("{s:i, s:I, s:i}", "level", (int)part->attr->cache.depth, "bytes",
+                                    (json_int_t)part->attr->cache.size, "count",
+                                    hwloc_get_nbobjs_by_type(topology, part->type)));
+  return caches;
+}
+
+static json_t *describe_machine(void) {
+  hwloc_topology_t topology = topology_load();
+  hwloc_obj_t package = hwloc_get_obj_by_type(topology, HWLOC_OBJ_PACKAGE, 0);
+  json_t *machine =
+      built(json_pack("{s:o, s:i, s:i, s:i, s:i, s:o}", "cpu_model",
+                      text_or_null(package ? hwloc_obj_get_info_by_name(package, "CPUModel") : NULL), "packages",
+                      hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_PACKAGE), "numa_nodes",
+                      hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE), "cores",
+                      hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_CORE), "cpus",
+                      hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_PU), "caches", describe_caches(topology)));
+  topology_keep_usable(topology);
+  char list[4096];
+  hwloc_bitmap_list_snprintf(list, sizeof list, hwloc_topology_get_topology_cpuset(topology));
+  json_t *usable = json_pack("{s:i, s:i, s:s}", "cores", hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_CORE), "cpus",
+                             hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_PU), "cpu_list", list);
+  hwloc_topology_destroy(topology);
+  return built(json_object_set_new(machine, "usable", usable) ? NULL : machine);
+}
+
+static json_t *list_names(const char *(*name_at)(int index)) {
+  json_t *names = built(json_array());
+  for (int i = 0; name_at(i); i++)
+    append_json(names, json_string(name_at(i)));
+  return names;
+}
+
+static json_t *list_settings(void) {
+  json_t *settings = built(json_array());
+  for (int i = 0; plait_setting_at(i); i++) {
+    const plait_setting *setting = plait_setting_at(i);
+    append_json(settings,
+                json_pack("{s:s, s:s, s:o, s:s}", "variable", setting->variable, "default", setting->default_value,
+                          "value", text_or_null(getenv(setting->variable)), "help", setting->help));
+  }
+  return settings;
+}
+
+static bool starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
+
+static bool assigns_setting(const char *assignment) {
+  for (int i = 0; plait_setting_at(i); i++) {
+    const char *variable = plait_setting_at(i)->variable;
+    if (starts_with(assignment, variable) && assignment[strlen(variable)] == '=')
+      return true;
+  }
+  return false;
+}
+
+static json_t *list_unknown_variables(void) {
+  json_t *names = built(json_array());
+  for (char **entry = environ; *entry; entry++)
+    if (starts_with(*entry, "PLAIT_") && !starts_with(*entry, "PLAIT_TEST_") && !assigns_setting(*entry))
+      append_json(names, foreign_text(*entry, strcspn(*entry, "=")));
+  return names;
+}
+
+json_t *gather_facts(void) {
+  json_t *error = text_or_null(plait_settings_check() == PLAIT_OK ? NULL : plait_last_error());
+  return built(json_pack("{s:s, s:o, s:o, s:o, s:o, s:o, s:o}", "version", plait_version(), "machine",
+                         describe_machine(), "instruction_sets", list_names(plait_isa_name), "algorithms",
+                         list_names(plait_algorithm_name), "settings", list_settings(), "unknown_variables",
+                         list_unknown_variables(), "settings_error", error));
+}

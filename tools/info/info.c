@@ -1,0 +1,96 @@
+/* Prints the facts, as they are or as text. */
+#include "info/info.h"
+
+#include "cli/flags.h"
+#include "cli/json.h"
+#include "info/facts.h"
+
+#include <string.h>
+
+static const char *text_at(const json_t *object, const char *key, const char *otherwise) {
+  const char *text = json_string_value(json_object_get(object, key));
+  return text && *text ? text : otherwise;
+}
+
+static json_int_t number_at(const json_t *object, const char *key) {
+  return json_integer_value(json_object_get(object, key));
+}
+
+static void print_machine(const json_t *machine) {
+  const json_t *usable = json_object_get(machine, "usable"), *caches = json_object_get(machine, "caches");
+  printf("\nMachine\n  model             %s\n", text_at(machine, "cpu_model", "unknown"));
+  printf("  topology          packages: %lld, NUMA nodes: %lld, cores: %lld, CPUs: %lld\n",
+         number_at(machine, "packages"), number_at(machine, "numa_nodes"), number_at(machine, "cores"),
+         number_at(machine, "cpus"));
+  printf("  usable            cores: %lld, CPUs: %lld (%s)\n", number_at(usable, "cores"), number_at(usable, "cpus"),
+         text_at(usable, "cpu_list", ""));
+  for (size_t i = 0; i < json_array_size(caches); i++) {
+    const json_t *cache = json_array_get(caches, i);
+    printf("  L%lld cache          %lld x %lld KiB\n", number_at(cache, "level"), number_at(cache, "count"),
+           number_at(cache, "bytes") / 1024);
+  }
+}
+
+static void print_instruction_sets(const json_t *names) {
+  fputs("  instruction sets ", stdout);
+  for (size_t i = 0; i < json_array_size(names); i++)
+    printf(" %s", json_string_value(json_array_get(names, i)));
+  putchar('\n');
+}
+
+/* One line for each run of "collective=name" with the same collective. */
+static void print_algorithms(const json_t *algorithms) {
+  fputs("\nAlgorithms", stdout);
+  const char *previous = "";
+  for (size_t i = 0; i < json_array_size(algorithms); i++) {
+    const char *algorithm = json_string_value(json_array_get(algorithms, i));
+    size_t length = strcspn(algorithm, "=");
+    if (strncmp(algorithm, previous, length + 1))
+      printf("\n  %-17.*s", (int)length, algorithm);
+    printf(" %s", algorithm + length + 1);
+    previous = algorithm;
+  }
+  putchar('\n');
+}
+
+static void print_settings(const json_t *settings) {
+  printf("\n%-24s  %-10s  %s\n", "Settings", "default", "current");
+  for (size_t i = 0; i < json_array_size(settings); i++) {
+    const json_t *setting = json_array_get(settings, i);
+    const char *default_value = text_at(setting, "default", "-");
+    printf("  %-22s  %-10s  %s\n", text_at(setting, "variable", ""), default_value,
+           text_at(setting, "value", default_value));
+  }
+}
+
+static void print_introduction(void) {
+  puts("Usage: plait info [--json]\n\nShows what this build and this machine offer, and checks the PLAIT_* variables.");
+}
+
+int info_main(int argc, char **argv) {
+  bool json = false;
+  const flag flags[] = {{0, "json", NULL, read_switch, &json, "print JSON instead of text"}};
+  char **operands = read_flags(&(command_line){print_introduction, flags, LENGTH(flags), false}, argc, argv);
+  if (*operands)
+    refuse("\"%s\" is not a flag; the only one is --json", *operands);
+
+  json_t *facts = gather_facts();
+  if (json) {
+    print_json(facts, stdout);
+  } else {
+    printf("plait %s\n", text_at(facts, "version", ""));
+    print_machine(json_object_get(facts, "machine"));
+    print_instruction_sets(json_object_get(facts, "instruction_sets"));
+    print_algorithms(json_object_get(facts, "algorithms"));
+    print_settings(json_object_get(facts, "settings"));
+  }
+  fflush(stdout);
+  const json_t *unknown = json_object_get(facts, "unknown_variables");
+  for (size_t i = 0; i < json_array_size(unknown); i++)
+    complain("%s is set, but is not one of plait's settings", json_string_value(json_array_get(unknown, i)));
+  const char *error = text_at(facts, "settings_error", NULL);
+  if (error)
+    complain("%s", error);
+  json_decref(facts);
+  return error ? STATUS_FAILURE : 0;
+}
