@@ -1,3 +1,39 @@
+add_executable(kernel_values values.c support.c)
+target_link_libraries(kernel_values PRIVATE plait_inner PkgConfig::CMOCKA)
+add_test(NAME kernel.values COMMAND kernel_values)
+
 add_executable(kernel_compare compare.c support.c)
 target_link_libraries(kernel_compare PRIVATE plait_inner)
 add_test(NAME kernel.sets_agree COMMAND kernel_compare 300)
+
+# Sanitizers' shadow memory suits neither gigabytes of addresses nor an emulator.
+if(PLAIT_SANITIZE)
+  return()
+endif()
+
+add_executable(kernel_large large.c)
+target_link_libraries(kernel_large PRIVATE plait_inner PkgConfig::CMOCKA)
+add_test(NAME kernel.large COMMAND kernel_large)
+
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  return()
+endif()
+
+find_program(QEMU_X86_64 qemu-x86_64 REQUIRED)
+add_test(NAME kernel.without_avx COMMAND ${QEMU_X86_64} -cpu Nehalem $<TARGET_FILE:kernel_compare> 10 scalar)
+add_test(NAME kernel.without_avx512 COMMAND ${QEMU_X86_64} -cpu Haswell $<TARGET_FILE:kernel_compare> 10 avx2 scalar)
+
+find_program(AARCH64_CC aarch64-linux-gnu-gcc REQUIRED)
+find_program(QEMU_AARCH64 qemu-aarch64 REQUIRED)
+file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/kernel/*.c)
+file(GLOB_RECURSE kernel_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/kernel/*.h)
+set(sources ${kernel_sources} ${PROJECT_SOURCE_DIR}/src/base/types.c ${CMAKE_CURRENT_SOURCE_DIR}/compare.c
+            ${CMAKE_CURRENT_SOURCE_DIR}/support.c)
+add_custom_command(
+  OUTPUT compare_aarch64
+  COMMAND ${AARCH64_CC} -std=c11 -O2 -static "$<TARGET_PROPERTY:plait_kernels,COMPILE_OPTIONS>"
+          "-I$<JOIN:$<TARGET_PROPERTY:plait_kernels,INCLUDE_DIRECTORIES>,;-I>" ${sources} -lm -o compare_aarch64
+  DEPENDS ${sources} ${kernel_headers} support.h ${PROJECT_SOURCE_DIR}/src/base/types.h
+  COMMAND_EXPAND_LISTS VERBATIM)
+add_custom_target(kernel_compare_aarch64 ALL DEPENDS compare_aarch64)
+add_test(NAME kernel.neon COMMAND ${QEMU_AARCH64} ${CMAKE_CURRENT_BINARY_DIR}/compare_aarch64 100 neon scalar)

@@ -7,8 +7,8 @@
 #define F32_SIGN 0x80000000U
 enum { F32_MANTISSA_BITS = 23, F32_BIAS = 127, F32_INFINITY = 0x7f800000, F32_QUIET_NAN = 0x7fc00000 };
 
-INLINE void widen_plain(vector packed, vector *wide) { wide[0] = packed; }
-INLINE vector narrow_plain(const vector *wide) { return wide[0]; }
+INLINE void widen_native(vector packed, vector *wide) { wide[0] = packed; }
+INLINE vector narrow_native(const vector *wide) { return wide[0]; }
 
 INLINE void widen_truths(vector packed, vector *wide) { wide[0] = (vector)((u8_lanes)((u8_lanes)packed != 0) & 1); }
 

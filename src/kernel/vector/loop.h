@@ -11,9 +11,12 @@ enum {
   TREE_LEVELS = 30,  /* enough for any int of sources, taken in pairs */
   LINE_BYTES = 64,
   SHORT_BYTES = 64,
-  ALIGN_FROM_BYTES = 2048, /* from here on, aligning the stores saves more than the extra steps cost */
-  ANY_SOURCES = 0,
+  ALIGN_FROM_BYTES = 2048, /* from here on, aligned or streamed stores save more than they cost to set up */
 };
+
+/* What a copy of the loop may assume; always a constant. A task is plain if it is no pre-multiplied sum and has no
+ * partial results that are wider than its elements. */
+typedef enum assumption { ANY_TASK, PLAIN_TASK, PLAIN_PAIR, PLAIN_SINGLE } assumption;
 
 /* A type and an arithmetic. Recipes are constants, so the compiler inlines their functions into the loop. */
 typedef struct recipe {
@@ -36,7 +39,7 @@ typedef struct pass {
   const char *first_sources[2];
   char *first_destination;
   int source_count, destination_count, ranks;
-  bool has_few_sources;           /* a constant: source_count is known to be 1 or 2 */
+  assumption assumes;
   bool reads_wide, writes_wide;   /* partial results that are wider than the elements */
   bool scales_inputs, scales_sum; /* by factor */
   bool divides, clears_payloads, streams;
@@ -169,35 +172,34 @@ INLINE void write_results(const recipe *how, const pass *job, stretch part, vect
 
 INLINE void step(const recipe *how, const pass *job, stretch part, vector (*waiting)[STRIP_VECTORS]) {
   vector wide[STRIP_VECTORS];
-  if (job->has_few_sources) {
+  if (job->assumes == PLAIN_SINGLE || job->assumes == PLAIN_PAIR)
     read_source(how, job, part, job->first_sources[0], wide);
-    if (job->source_count == 2)
-      join_source(how, job, part, job->first_sources[1], wide);
-  } else {
+  else
     read_tree(how, job, part, waiting, wide);
-  }
+  if (job->assumes == PLAIN_PAIR)
+    join_source(how, job, part, job->first_sources[1], wide);
   write_results(how, job, part, wide);
 }
 
-INLINE pass plan_pass(const recipe *how, const kernel_task *task, unsigned kind, int sources, bool may_be_wide) {
+INLINE pass plan_pass(const recipe *how, const kernel_task *task, unsigned kind, assumption assumes) {
   bool takes_partials = task->flags & KERNEL_TAKES_PARTIALS, gives_partials = task->flags & KERNEL_GIVES_PARTIALS;
-  bool has_few_sources = sources != ANY_SOURCES;
-  bool is_premul = !has_few_sources && kind == OP_PREMUL;
+  bool may_be_wide = assumes == ANY_TASK && how->spread > 1;
+  bool is_premul = assumes == ANY_TASK && how->multiply && kind == OP_PREMUL;
   pass job = {
       .sources = task->sources,
       .destinations = task->destinations,
-      .first_sources = {task->sources[0], sources == 2 ? task->sources[1] : NULL},
+      .first_sources = {task->sources[0], assumes == PLAIN_PAIR ? task->sources[1] : NULL},
       .first_destination = task->destinations[0],
-      .source_count = has_few_sources ? sources : task->source_count,
+      .source_count = task->source_count,
       .destination_count = task->destination_count,
       .ranks = task->ranks,
-      .has_few_sources = has_few_sources,
-      .reads_wide = may_be_wide && how->spread > 1 && takes_partials,
-      .writes_wide = may_be_wide && how->spread > 1 && gives_partials,
-      .scales_inputs = how->multiply && is_premul && !takes_partials,
+      .assumes = assumes,
+      .reads_wide = may_be_wide && takes_partials,
+      .writes_wide = may_be_wide && gives_partials,
+      .scales_inputs = is_premul && !takes_partials,
       .divides = how->divide && kind == PLAIT_AVG && !gives_partials,
   };
-  job.clears_payloads = how->dealt && how->spread == 2 && ((may_be_wide && takes_partials) || is_premul);
+  job.clears_payloads = how->dealt && how->spread == 2 && (job.reads_wide || is_premul);
   /* Only a power of two has an exact reciprocal. */
   job.scales_sum = how->multiply && job.divides && (job.ranks & (job.ranks - 1)) == 0;
   if (job.scales_inputs)
@@ -207,11 +209,10 @@ INLINE pass plan_pass(const recipe *how, const kernel_task *task, unsigned kind,
   return job;
 }
 
-/* Runs a task whose elements take bytes. sources is a constant: ANY_SOURCES, or else 1 or 2 for a task
- * without wide partial results. */
-INLINE void run(const recipe *how, const kernel_task *task, size_t bytes, unsigned kind, int sources,
-                vector (*waiting)[STRIP_VECTORS]) {
-  pass job = plan_pass(how, task, kind, sources, sources == ANY_SOURCES);
+/* Runs a task whose elements take bytes: pieces up to the first cache line boundary, strips, and pieces again. */
+INLINE void run(const recipe *how, const kernel_task *task, size_t bytes, unsigned kind, assumption assumes) {
+  vector waiting[TREE_LEVELS][STRIP_VECTORS];
+  pass job = plan_pass(how, task, kind, assumes);
   size_t strip = (size_t)STRIP_VECTORS * VECTOR_BYTES / how->spread;
   size_t offset = 0, pieces_end = bytes < strip ? bytes : 0;
   if (bytes >= ALIGN_FROM_BYTES) {
@@ -242,15 +243,19 @@ INLINE void run(const recipe *how, const kernel_task *task, size_t bytes, unsign
     fence_streams();
 }
 
-/* The same for 1 to SHORT_BYTES without wide partial results: more code for each byte, and next to no set-up. */
-INLINE void run_short(const recipe *how, const kernel_task *task, size_t bytes, unsigned kind, int sources,
-                      vector (*waiting)[STRIP_VECTORS]) {
-  pass job = plan_pass(how, task, kind, sources, false);
+/* The same for a plain task of 1 to SHORT_BYTES, with next to no set-up. */
+INLINE void run_short(const recipe *how, const kernel_task *task, size_t bytes, unsigned kind, assumption assumes) {
+  vector waiting[TREE_LEVELS][STRIP_VECTORS];
+  pass job = plan_pass(how, task, kind, assumes);
   size_t offset = 0;
   for (; VECTOR_BYTES < SHORT_BYTES && bytes - offset > VECTOR_BYTES; offset += VECTOR_BYTES)
     step(how, &job, (stretch){offset, VECTOR_BYTES, false, WHOLE}, waiting);
 #define LAST_STEP(shape) step(how, &job, (stretch){offset, bytes - offset, false, shape}, waiting)
   WITH_SHAPE(bytes - offset, how->element_bytes, LAST_STEP);
+}
+
+INLINE bool is_plain(const recipe *how, const kernel_task *task, unsigned kind) {
+  return kind != OP_PREMUL && !(how->spread > 1 && task->flags & (KERNEL_TAKES_PARTIALS | KERNEL_GIVES_PARTIALS));
 }
 
 INLINE bool is_short(size_t bytes) { return bytes - 1 < SHORT_BYTES; }
