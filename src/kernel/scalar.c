@@ -190,7 +190,7 @@ static void read_source(const reduction *job, int source, block *values) {
 }
 
 /* The left subtree is the largest power of two that leaves a source for the right one. The depth is at most 31. */
-static void read_tree(const reduction *job, int first, int count, block *values) { /* NOLINT(misc-no-recursion) */
+static void read_tree(const reduction *job, int first, int count, block *values) {
   if (count == 1) {
     read_source(job, first, values);
     return;

@@ -29,8 +29,9 @@ static void expect(plait_dtype dtype, plait_op op, const void *inputs, size_t in
     assert_memory_equal(out, result, bytes);
 }
 
-#define ITEMS(...) __VA_ARGS__
-#define ARRAY(type, items) (type[]){ITEMS items}, sizeof((type[]){ITEMS items})
+#define BRACED(...)                                                                                                    \
+  { __VA_ARGS__ }
+#define ARRAY(type, items) ((type[])BRACED items), sizeof((type[])BRACED items)
 #define EXPECT(dtype, type, op, inputs, result) expect(dtype, op, ARRAY(type, inputs), ARRAY(type, result))
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)

@@ -9,8 +9,14 @@
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINE static __attribute__((noinline))
 
-/* A loop over a few vectors, unrolled so that they stay in registers. */
-#define each_vector(i, count) _Pragma("GCC unroll 4") for (int i = 0; (i) < (count); (i)++)
+/* A loop over a few vectors, unrolled so that they stay in registers. Clang does that unasked; asked, it does so
+ * before it knows count. */
+#ifdef __clang__
+#define UNROLL
+#else
+#define UNROLL _Pragma("GCC unroll 4")
+#endif
+#define each_vector(i, count) UNROLL for (int i = 0; (i) < (count); (i)++) /* NOLINT(bugprone-macro-parentheses) */
 
 #define LANES(type, name) typedef type name##_lanes __attribute__((vector_size(VECTOR_BYTES)))
 LANES(int8_t, i8);
@@ -79,8 +85,8 @@ INLINE vector load(const char *from) { return *(const loose_vector *)from; }
 INLINE void store(char *to, vector value) { *(loose_vector *)to = value; }
 
 /* A piece is any number of bytes up to a vector. It is moved in one access, or else as its two ends, which may overlap:
- * lanes do not care where they came from. A power of two arrives in order. Unlike a masked access, this stays out of
- * the next cache line, which a peer may be writing. */
+ * lanes do not care where they came from. A power of two leaves its elements in order. Unlike a masked access, this
+ * stays out of the next cache line, which a peer may be writing. */
 typedef enum piece_shape { ANY_SHAPE, WHOLE, ENDS_32, ENDS_16, ENDS_8, WORD, ENDS_4, ENDS_2, BYTE } piece_shape;
 
 /* Runs ACTION(shape) with a constant, so that the branches are taken once and not for each pointer. */
@@ -131,7 +137,6 @@ INLINE vector load_piece(const char *from, size_t bytes, piece_shape shape) {
 INLINE void store_piece(char *to, vector value, size_t bytes, piece_shape shape) {
   char *end = to + bytes;
   uint64_t low = ((u64_lanes)value)[0], high = ((u64_lanes)value)[1];
-  /* The first end is stored last: where both are the same bytes, it holds them in order. */
   switch (shape) {
 #if VECTOR_BYTES > 16
   case ENDS_32:
@@ -165,8 +170,10 @@ INLINE void store_piece(char *to, vector value, size_t bytes, piece_shape shape)
 }
 
 OUTLINE vector load_any_piece(const char *from, size_t bytes) {
-#define LOAD(shape) return load_piece(from, bytes, shape)
+  vector value;
+#define LOAD(shape) value = load_piece(from, bytes, shape)
   WITH_SHAPE(bytes, 1, LOAD);
+  return value;
 }
 
 OUTLINE void store_any_piece(char *to, vector value, size_t bytes) {
