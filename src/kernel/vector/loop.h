@@ -36,7 +36,7 @@ typedef struct recipe {
 typedef struct pass {
   const void *const *sources;
   void *const *destinations;
-  const char *first_sources[2];
+  const void *first_sources[2];
   char *first_destination;
   int source_count, destination_count, ranks;
   assumption assumes;
@@ -97,31 +97,40 @@ INLINE void read_source(const recipe *how, const pass *job, stretch part, const 
   }
 }
 
-INLINE void join_source(const recipe *how, const pass *job, stretch part, const char *source, vector *wide) {
-  vector right[STRIP_VECTORS];
-  read_source(how, job, part, source, right);
+INLINE void join(const recipe *how, stretch part, const vector *left, const vector *right, vector *joined) {
   each_vector (i, wide_vectors(how, part))
-    wide[i] = how->combine(wide[i], right[i]);
+    joined[i] = how->combine(left[i], right[i]);
 }
 
-/* Counts pairs of sources in binary: each 1 bit is a finished subtree that waits for its right neighbour, and a carry
- * joins two of them. The last pair takes in all that still wait. */
+/* Reads two sources, or one if no more remain. */
+INLINE void read_pair(const recipe *how, const pass *job, stretch part, const void *const *sources, int remaining,
+                      vector *wide) {
+  read_source(how, job, part, sources[0], wide);
+  if (remaining > 1) {
+    vector right[STRIP_VECTORS];
+    read_source(how, job, part, sources[1], right);
+    join(how, part, wide, right, wide);
+  }
+}
+
+/* Combines the sources of a batch in registers, and counts the batches in binary: each 1 bit is a finished subtree that
+ * waits for its right neighbour, and a carry joins two of them. The last batch takes in all that still wait. */
 INLINE void read_tree(const recipe *how, const pass *job, stretch part, vector (*waiting)[STRIP_VECTORS],
                       vector *wide) {
-  int count = wide_vectors(how, part), depth = 0;
-  for (int next = 0;; next += 2) {
+  int batch = job->assumes == PLAIN_TASK ? 4 : 2, depth = 0;
+  for (int next = 0;; next += batch) {
     int remaining = job->source_count - next;
-    read_source(how, job, part, job->sources[next], wide);
-    if (remaining > 1)
-      join_source(how, job, part, job->sources[next + 1], wide);
-    for (int carries = remaining > 2 ? next / 2 : (1 << depth) - 1; carries & 1; carries >>= 1) {
-      depth--;
-      each_vector (i, count)
-        wide[i] = how->combine(waiting[depth][i], wide[i]);
+    read_pair(how, job, part, job->sources + next, remaining, wide);
+    if (batch == 4 && remaining > 2) {
+      vector right[STRIP_VECTORS];
+      read_pair(how, job, part, job->sources + next + 2, remaining - 2, right);
+      join(how, part, wide, right, wide);
     }
-    if (remaining <= 2)
+    for (int carries = remaining > batch ? next / batch : (1 << depth) - 1; carries & 1; carries >>= 1)
+      join(how, part, waiting[--depth], wide, wide);
+    if (remaining <= batch)
       return;
-    each_vector (i, count)
+    each_vector (i, wide_vectors(how, part))
       waiting[depth][i] = wide[i];
     depth++;
   }
@@ -173,11 +182,9 @@ INLINE void write_results(const recipe *how, const pass *job, stretch part, vect
 INLINE void step(const recipe *how, const pass *job, stretch part, vector (*waiting)[STRIP_VECTORS]) {
   vector wide[STRIP_VECTORS];
   if (job->assumes == PLAIN_SINGLE || job->assumes == PLAIN_PAIR)
-    read_source(how, job, part, job->first_sources[0], wide);
+    read_pair(how, job, part, job->first_sources, job->assumes == PLAIN_PAIR ? 2 : 1, wide);
   else
     read_tree(how, job, part, waiting, wide);
-  if (job->assumes == PLAIN_PAIR)
-    join_source(how, job, part, job->first_sources[1], wide);
   write_results(how, job, part, wide);
 }
 
