@@ -3,7 +3,6 @@
 #define PLAIT_BASE_CLOCK_H
 
 #include <math.h>
-#include <pthread.h>
 #include <time.h>
 
 static inline double clock_now(void) {
@@ -20,20 +19,10 @@ static inline int clock_milliseconds_until(double deadline) {
   return left > 0 ? (int)(left * 1e3) + 1 : 0;
 }
 
-/* Makes a condition for clock_wait. */
-static inline void clock_condition_init(pthread_cond_t *condition) {
-  pthread_condattr_t attributes;
-  pthread_condattr_init(&attributes);
-  pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-  pthread_cond_init(condition, &attributes);
-  pthread_condattr_destroy(&attributes);
-}
-
-/* May return early, as any wait on a condition may. */
-static inline void clock_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, double deadline) {
+/* For absolute waits: at most a day from now. */
+static inline struct timespec clock_timespec(double deadline) {
   double until = earlier(deadline, clock_now() + 86400);
-  struct timespec time = {(time_t)until, (long)((until - floor(until)) * 1e9)};
-  pthread_cond_timedwait(condition, mutex, &time);
+  return (struct timespec){(time_t)until, (long)((until - floor(until)) * 1e9)};
 }
 
 #endif

@@ -3,7 +3,8 @@
  * The executor runs all steps in order on the first tile of their blocks, then on the second tile, and so on. Every
  * step runs on the first tile, even an empty one, and is skipped once its extent is used up. A step waits until a
  * tile has come from each peer among its sources and there is room for one to each peer among its destinations. Tiles
- * between two ranks arrive in order. A peer appears at most once on each side of a step. */
+ * between two ranks arrive in order. A peer appears at most once on each side of a step. A plan may count on room for
+ * two tiles from one rank to another that have not been received yet, and for no more. */
 #ifndef PLAIT_PLAN_PLAN_H
 #define PLAIT_PLAN_PLAN_H
 
@@ -102,7 +103,8 @@ typedef void plan_generator(plan *plan);
 plan *plan_create(plan_generator *generate, plan_role role);
 void plan_destroy(plan *plan);
 
-/* For generators: open a step, name all its sources, then all its destinations. A step with no destination is dropped. */
+/* For generators: open a step, name all its sources, then all its destinations. A step with no destination is dropped.
+ */
 void plan_step(plan *plan, operand extent, unsigned flags);
 void plan_from(plan *plan, operand source);
 void plan_to(plan *plan, operand destination);

@@ -1,0 +1,93 @@
+/* A channel: one group's, or one large message's, traffic with one peer, multiplexed on the peer's link.
+ *
+ * Credits bound what a channel has in flight, and the receiver can always store that much. So frames never wait in a
+ * link for their call, and a stalled group holds no other back. */
+#ifndef PLAIT_ENGINE_CHANNEL_H
+#define PLAIT_ENGINE_CHANNEL_H
+
+#include "base/list.h"
+#include "link/link.h"
+
+typedef enum frame_kind {
+  FRAME_TILE,     /* of a collective. count: the elements in the whole block. check: the call chain */
+  FRAME_TRANSFER, /* a tile of a large message. check: the tag */
+  FRAME_MESSAGE,  /* a whole small message. check: the tag */
+  FRAME_OFFER,    /* announces a large one, whose transfer starts when the receiver grants credits */
+  FRAME_CREDIT,   /* count: credits for small messages */
+} frame_kind;
+
+/* Credits go back with the next frame, or alone once half are owed. That leaves the two tiles that plans count on. */
+enum { CREDIT_WINDOW = 32, TILE_CREDITS = CREDIT_WINDOW / LINK_MAX_HELD, SMALL_TILE_BYTES = 1024, MESSAGE_WINDOW = 32 };
+
+static inline unsigned credits_for(size_t length) { return length > SMALL_TILE_BYTES ? TILE_CREDITS : 1; }
+
+/* A frame that has left its link and waits for its call. */
+typedef struct parcel {
+  list node;
+  list holding; /* in peer.holding while it keeps a slot */
+  void *copy;   /* the payload, once the slot was needed back */
+  bool reading; /* a source of the step that is being tried */
+  int sender;   /* of a message, and its number between the two ranks */
+  uint64_t number;
+  arrival arrival;
+} parcel;
+
+typedef struct peer peer;
+typedef struct team team;
+typedef struct operation operation;
+
+typedef struct channel {
+  uint64_t key, remote_key; /* in the frames that come, and in those that go */
+  struct channel *next;     /* in the engine's table */
+  peer *peer;
+  team *team; /* NULL before this rank has made the group, and after it has left */
+  int member; /* the peer's rank in the group */
+  list inbox;
+  operation *waiter;
+
+  uint64_t spent, granted; /* credits, since the beginning */
+  uint64_t loans_end;      /* what granted will be once every loan has been read */
+  unsigned owed;           /* credits that the peer has earned back */
+  list owing;              /* in engine.owing while a frame of credits is due */
+  bool borrowed;           /* some of those owed are for loans */
+  bool recalled, disputed; /* the head of the inbox is unusable, and the group is about to fail */
+
+  /* The rest is for a group's channel only. */
+  uint64_t messages_sent, messages_received;
+  unsigned message_credits, messages_owed;
+  bool closed, left;        /* by this rank, and by the peer */
+  bool answered;            /* the last roll call */
+  bool report_unchecked;    /* it is about calls that this rank has not reached */
+  struct report *report;    /* the peer's latest */
+  struct revocation *early; /* came before this rank made the group */
+} channel;
+
+typedef struct channel_table {
+  channel **buckets;
+  size_t capacity, count;
+} channel_table;
+
+typedef struct engine engine;
+
+void channel_init(channel *channel, peer *peer, uint64_t key, uint64_t remote_key);
+void channel_register(engine *engine, channel *channel);
+void channel_unregister(engine *engine, channel *channel); /* and empty it */
+channel *channel_find(engine *engine, peer *peer, uint64_t key);
+
+/* A group's channel, made by whoever needs it first: this rank or its peer. NULL if memory runs out. */
+channel *channel_open(engine *engine, peer *peer, uint64_t key);
+void channel_destroy(engine *engine, channel *channel);
+
+void channel_empty(engine *engine, channel *channel);
+void channel_owe(engine *engine, channel *channel);
+bool channel_pay(engine *engine, channel *channel); /* false: the link has no room */
+
+void parcel_release(engine *engine, peer *peer, parcel *parcel);
+
+/* Hands a parcel to its channel's call or mailbox. */
+void channel_deliver(engine *engine, channel *channel, parcel *parcel);
+
+/* Moves frames from a link to their channels, until one makes a call runnable. False if there was none. */
+bool peer_receive(engine *engine, peer *peer);
+
+#endif

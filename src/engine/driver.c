@@ -1,0 +1,206 @@
+/* Who drives the engine, and how they wait: by spinning, then yielding, then sleeping.
+ *
+ * A blocked caller drives. Further blocked callers watch their own outcome and take over when it leaves. When no caller
+ * is awake, the engine's thread drives; it alone sleeps on the links, and it always listens for notices. */
+#include "base/process.h"
+#include "engine/notice.h"
+
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#define SPIN_SECONDS 50e-6
+/* The thread may share its CPU with the user's computation, so it gives up sooner than a caller. */
+#define THREAD_POLL_SECONDS 100e-6
+#define THREAD_LISTEN_INTERVAL 1e-3
+
+enum { PASSES_PER_TICK = 32, LOCK_SPINS = 100, STEP_ASIDE_YIELDS = 64, EVENTS = 16 };
+
+void engine_lock(engine *engine) {
+  if (pthread_mutex_trylock(&engine->mutex) == 0)
+    return;
+  atomic_fetch_add_explicit(&engine->knocking, 1, memory_order_relaxed);
+  int spins = 0;
+  for (; spins < LOCK_SPINS && pthread_mutex_trylock(&engine->mutex); spins++)
+    cpu_relax();
+  if (spins == LOCK_SPINS)
+    pthread_mutex_lock(&engine->mutex);
+  atomic_fetch_sub_explicit(&engine->knocking, 1, memory_order_relaxed);
+}
+
+void engine_enter(engine *engine) { engine_lock(engine); }
+
+void engine_kick(engine *engine) { eventfd_write(engine->kick, 1); }
+
+void engine_leave(engine *engine) {
+  engine_flush(engine);
+  if (engine_busy(engine) && engine->attendants == 0 && !engine->thread_awake) {
+    /* Under the lock, which keeps engine_destroy from closing the descriptor. */
+    engine->thread_awake = true;
+    engine_kick(engine);
+  }
+  pthread_mutex_unlock(&engine->mutex);
+}
+
+static bool someone_knocks(engine *engine) { return atomic_load_explicit(&engine->knocking, memory_order_relaxed); }
+
+static void step_aside(engine *engine, bool yield) {
+  engine_flush(engine);
+  pthread_mutex_unlock(&engine->mutex);
+  for (int i = 0; i < STEP_ASIDE_YIELDS && (yield || someone_knocks(engine)); i++, yield = false)
+    sched_yield();
+  engine_lock(engine);
+}
+
+/* One thread's stretch of polling. A short one never reads the clock. */
+typedef struct stint {
+  double patience; /* how long nothing may happen */
+  double longest, deadline;
+  double idle_since; /* 0 until the first tick */
+  unsigned passes;
+  bool moved, yielding;
+  bool ran_dry;
+} stint;
+
+/* False: stop polling. */
+static bool tick(stint *stint, const engine *engine, double now) {
+  if (stint->idle_since == 0)
+    stint->deadline = earlier(stint->deadline, now + stint->longest);
+  if (stint->idle_since == 0 || stint->moved)
+    stint->idle_since = now;
+  stint->ran_dry = !stint->moved && now - stint->idle_since >= stint->patience;
+  stint->moved = false;
+  stint->yielding = engine->options.crowded || now - stint->idle_since > SPIN_SECONDS;
+  return !stint->ran_dry && now < stint->deadline;
+}
+
+/* The rest of a pass, after a turn. False: stop polling. */
+static bool look_around(engine *engine, stint *stint, bool turned, bool may_yield) {
+  bool moved = engine_sweep(engine) || turned;
+  stint->moved |= moved;
+  /* The fence would delay the step for a frame that has just come. */
+  if (list_empty(&engine->runnable))
+    engine_flush(engine);
+  bool yield = may_yield && stint->yielding && list_empty(&engine->runnable) && (!moved || turned);
+  if (moved)
+    stint->yielding = engine->options.crowded;
+  if (unlikely(yield || someone_knocks(engine)))
+    step_aside(engine, yield);
+  if (++stint->passes % PASSES_PER_TICK && !(yield && !moved))
+    return true;
+  double now = clock_now();
+  engine_flush(engine);
+  engine_watch(engine, now);
+  return tick(stint, engine, now);
+}
+
+static bool watch_the_driver(engine *engine, stint *stint, outcome *outcome) {
+  bool polling = true;
+  engine_flush(engine);
+  pthread_mutex_unlock(&engine->mutex);
+  while (polling && !outcome_known(outcome) && atomic_load_explicit(&engine->driver, memory_order_relaxed)) {
+    sched_yield();
+    polling = tick(stint, engine, clock_now());
+  }
+  engine_lock(engine);
+  return polling;
+}
+
+/* Polls until the outcome is known, or for a while. True if it is time to sleep. */
+static bool attend(engine *engine, outcome *outcome, double deadline) {
+  stint stint = {engine->options.spin, INTERRUPT_INTERVAL, deadline, .yielding = engine->options.crowded};
+  engine->attendants++;
+  for (bool polling = true; polling && !outcome_known(outcome);) {
+    const void *driver = atomic_load_explicit(&engine->driver, memory_order_relaxed);
+    if (unlikely(driver && driver != &stint)) {
+      polling = watch_the_driver(engine, &stint, outcome);
+      continue;
+    }
+    atomic_store_explicit(&engine->driver, &stint, memory_order_relaxed);
+    if (unlikely(engine->armed))
+      engine_disarm(engine);
+    bool turned = engine_turn(engine);
+    polling = outcome_known(outcome) || look_around(engine, &stint, turned, true);
+  }
+  if (atomic_load_explicit(&engine->driver, memory_order_relaxed) == &stint)
+    atomic_store_explicit(&engine->driver, NULL, memory_order_relaxed);
+  engine->attendants--;
+  return stint.ran_dry;
+}
+
+void engine_await(engine *engine, outcome *outcome, double deadline, void (*interrupt)(void *), void *argument) {
+  bool sleepy = attend(engine, outcome, deadline);
+  if (outcome_known(outcome)) {
+    engine_leave(engine);
+    return;
+  }
+  /* From here on another thread may end the call and the job while this one is outside. */
+  engine_retain(engine);
+  const interrupter *user = interrupt && engine->options.interrupter.ask ? &engine->options.interrupter : NULL;
+  do {
+    engine->sleepers += sleepy;
+    engine_leave(engine);
+    do {
+      if (sleepy)
+        outcome_sleep(outcome, user ? earlier(deadline, clock_now() + INTERRUPT_INTERVAL) : deadline);
+      if (user && !outcome_known(outcome) && user->ask(user->context)) {
+        interrupt(argument);
+        user = NULL;
+      }
+    } while (sleepy && !outcome_known(outcome) && clock_now() < deadline);
+    engine_lock(engine);
+    engine->sleepers -= sleepy;
+    sleepy = !sleepy && attend(engine, outcome, deadline);
+  } while (!outcome_known(outcome) && clock_now() < deadline);
+  engine_leave(engine);
+  engine_release(engine);
+}
+
+static bool threads_turn(const engine *engine) { return engine->attendants == 0 && engine_busy(engine); }
+
+/* Drives for a while, and gives the time until which the thread may then sleep. */
+static double drive(engine *engine) {
+  bool awaited = engine->sleepers > 0;
+  double patience = awaited ? engine->options.spin : earlier(engine->options.spin, THREAD_POLL_SECONDS);
+  stint stint = {0, THREAD_LISTEN_INTERVAL, INFINITY, .yielding = engine->options.crowded};
+  for (bool polling = true; polling && threads_turn(engine);) {
+    bool turned = engine_turn(engine);
+    if (turned)
+      stint.patience = patience; /* being woken by a timer is no reason to poll */
+    polling = look_around(engine, &stint, turned, awaited || engine->options.crowded);
+  }
+  if (!threads_turn(engine))
+    return INFINITY;
+  if (!stint.ran_dry)
+    return 0;
+  engine_watch(engine, clock_now());
+  engine_arm(engine);
+  return engine_sweep(engine) || !list_empty(&engine->runnable) ? 0 : engine->next_due;
+}
+
+void *engine_serve(void *argument) {
+  engine *engine = argument;
+  engine_lock(engine);
+  while (!engine->stopping) {
+    int milliseconds = clock_milliseconds_until(drive(engine));
+    engine_flush(engine);
+    if (engine->stopping)
+      break;
+    if (milliseconds == 0)
+      engine_disarm(engine);
+    engine->thread_awake = milliseconds == 0;
+    pthread_mutex_unlock(&engine->mutex);
+
+    struct epoll_event events[EVENTS];
+    int count = epoll_wait(engine->poller, events, EVENTS, milliseconds);
+
+    engine_lock(engine);
+    engine->thread_awake = true;
+    engine_disarm(engine);
+    for (int i = 0; i < count; i++)
+      if (events[i].data.ptr)
+        notices_read(engine, events[i].data.ptr);
+  }
+  pthread_mutex_unlock(&engine->mutex);
+  return NULL;
+}

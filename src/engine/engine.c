@@ -1,0 +1,128 @@
+/* Makes and ends engines. */
+#include "base/process.h"
+#include "engine/notice.h"
+
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+enum { FIRST_BUCKETS = 64 };
+
+void engine_retain(engine *engine) { atomic_fetch_add_explicit(&engine->references, 1, memory_order_relaxed); }
+
+/* A waiter that comes late finds its call ended, so the lock and the counts are all that it still needs. */
+void engine_release(engine *engine) {
+  if (atomic_fetch_sub_explicit(&engine->references, 1, memory_order_acq_rel) == 1) {
+    pthread_mutex_destroy(&engine->mutex);
+    free(engine);
+  }
+}
+
+static void free_parts(engine *engine) {
+  for (size_t i = 0; engine->channels.buckets && i < engine->channels.capacity; i++)
+    while (engine->channels.buckets[i])
+      channel_destroy(engine, engine->channels.buckets[i]);
+  list_each (node, &engine->spare_parcels)
+    free(container_of(node, parcel, node));
+  for (int i = 0; i < engine->peer_count; i++)
+    engine->peers[i].link->class->close(engine->peers[i].link);
+  engine->peer_count = engine->touched_count = 0;
+  descriptor_close(&engine->poller);
+  descriptor_close(&engine->kick);
+  free(engine->channels.buckets);
+  free(engine->peers);
+  free(engine->touched);
+  free((void *)engine->sources);
+  free(engine->destinations);
+  free(engine->notice);
+}
+
+static engine *allocate(const engine_options *options, size_t peers) {
+  engine *engine = malloc(sizeof *engine);
+  if (!engine)
+    return NULL;
+  *engine = (struct engine){
+      .options = *options,
+      .peers = calloc(peers, sizeof(peer)),
+      .channels = {calloc(FIRST_BUCKETS, sizeof(channel *)), FIRST_BUCKETS, 0},
+      .next_due = INFINITY,
+      .touched = calloc(peers, sizeof(peer *)),
+      .sources = calloc(peers + 1, sizeof(void *)),
+      .destinations = calloc(peers + 2, sizeof(void *)),
+      .notice = malloc(LINK_NOTICE_BYTES),
+      .mutex = PTHREAD_MUTEX_INITIALIZER,
+      .poller = -1,
+      .kick = -1,
+      .references = 1,
+  };
+  list *lists[] = {&engine->teams, &engine->runnable,      &engine->running,
+                   &engine->owing, &engine->spare_parcels, &engine->opened};
+  for (size_t i = 0; i < sizeof lists / sizeof(list *); i++)
+    list_init(lists[i]);
+  if (engine->peers && engine->channels.buckets && engine->touched && engine->sources && engine->destinations &&
+      engine->notice)
+    return engine;
+  free_parts(engine);
+  engine_release(engine);
+  return NULL;
+}
+
+static plait_status start(engine *engine) {
+  /* Edge-triggered, so that the counter never has to be read. */
+  struct epoll_event kicked = {EPOLLIN | EPOLLET, {.ptr = NULL}};
+  if ((engine->poller = descriptor_open(epoll_create1(EPOLL_CLOEXEC))) < 0 ||
+      (engine->kick = descriptor_open(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0 ||
+      epoll_ctl(engine->poller, EPOLL_CTL_ADD, engine->kick, &kicked))
+    return error_from_errno("prepare to wait for peers");
+  for (peer *peer = engine->peers; peer < engine->peers + engine->peer_count; peer++) {
+    plait_status status = peer->link->class->attach(peer->link, engine->poller, peer);
+    if (status)
+      return status;
+  }
+  return thread_start(&engine->thread, "plait-engine", engine_serve, engine);
+}
+
+plait_status engine_create(const engine_options *options, const peer_options *peers, int count, engine **created) {
+  engine *engine = allocate(options, (size_t)count);
+  if (!engine) {
+    for (int i = 0; i < count; i++)
+      peers[i].link->class->close(peers[i].link);
+    return error_no_memory();
+  }
+  for (int i = 0; i < count; i++) {
+    peer *peer = &engine->peers[engine->peer_count++];
+    peer->link = peers[i].link;
+    memcpy(peer->label, peers[i].label, sizeof peer->label);
+    list_init(&peer->starved);
+    list_init(&peer->holding);
+  }
+  plait_status status = start(engine);
+  if (status) {
+    free_parts(engine);
+    engine_release(engine);
+    return status;
+  }
+  *created = engine;
+  return PLAIT_OK;
+}
+
+void engine_destroy(engine *engine, double deadline) {
+  engine_lock(engine);
+  for (peer *peer = engine->peers; peer < engine->peers + engine->peer_count; peer++)
+    notice_goodbye(peer);
+  for (peer *peer = engine->peers; peer < engine->peers + engine->peer_count; peer++)
+    while (peer->link->class->has_backlog(peer->link) && clock_now() < deadline) {
+      engine_leave(engine);
+      nanosleep(&(struct timespec){0, 1000000}, NULL);
+      engine_lock(engine);
+    }
+  engine->stopping = true;
+  engine_kick(engine);
+  engine_leave(engine);
+  pthread_join(engine->thread, NULL);
+
+  engine_lock(engine);
+  free_parts(engine);
+  pthread_mutex_unlock(&engine->mutex);
+  engine_release(engine);
+}

@@ -1,0 +1,63 @@
+/* The engine: runs all of a job's calls on this rank. It has one owner at a time, a caller that is blocked anyway or
+ * else its own thread. This is its face toward the group layer. */
+#ifndef PLAIT_ENGINE_ENGINE_H
+#define PLAIT_ENGINE_ENGINE_H
+
+#include "base/patience.h"
+#include "engine/operation.h"
+#include "kernel/kernel.h"
+
+typedef struct engine_options {
+  const kernel_set *kernels;
+  double spin;
+  bool crowded;
+  size_t cache_bypass_bytes;
+  interrupter interrupter;
+} engine_options;
+
+enum { PEER_LABEL_BYTES = 96 };
+
+typedef struct peer_options {
+  link_end *link;
+  char label[PEER_LABEL_BYTES]; /* "host b, pid 4711" */
+} peer_options;
+
+/* Takes the links, also when it fails. */
+plait_status engine_create(const engine_options *options, const peer_options *peers, int count, engine **engine);
+
+/* All teams must be closed. Notices may take until deadline to get out. */
+void engine_destroy(engine *engine, double deadline);
+
+void engine_enter(engine *engine);
+void engine_leave(engine *engine);
+
+/* A team is the engine's side of a group. id is the same on all members and never used again; name must outlive it.
+ * members are peers' indexes. */
+plait_status team_create(engine *engine, uint64_t id, const char *name, const int *members, int size, int rank,
+                         double timeout, team **team);
+
+/* Cancels what is unfinished at deadline, which is then an error, and frees the team. */
+plait_status team_close(team *team, double deadline);
+
+/* These need the engine entered. */
+void team_set_timeout(team *team, double seconds);
+plait_status team_status(const team *team);
+int team_faulty_ranks(const team *team, int *ranks, int capacity);
+/* Fails the team and blames this rank: "rank 1 (host b, pid 4711) <what> <why>". */
+void team_give_up(team *team, plait_status status, const char *what, const char *why);
+
+/* Both need the engine entered, and leave it. The operation's order and team are set. */
+
+/* Runs it to its end on the calling thread. */
+plait_status operation_run(operation *operation);
+/* Queues one from operation_create to start after a task, which may be NULL. On a failed team it ends at once, and that
+ * status is returned too. */
+plait_status operation_submit(operation *operation, plait_work *after);
+
+/* An operation with extra bytes behind it, as a task's payload. Its work has the task's own reference. */
+operation *operation_create(engine *engine, size_t extra_bytes);
+
+/* A reference to a task that ends with the last of these operations' works. Call it before they are submitted. */
+plait_work *operations_join(operation *const *operations, size_t count);
+
+#endif

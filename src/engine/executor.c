@@ -1,0 +1,365 @@
+/* Runs any plan, tile by tile. Nothing here blocks: a step that cannot run parks its operation. */
+#include "engine/notice.h"
+#include "memory/heap.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum {
+  TURN_BYTES = 128 << 10,
+  /* A loan saves a copy, but the lender must wait to hear that it has been read. */
+  MIN_LOAN_BYTES = 16 << 10,
+  SLICE_ALIGNMENT = 64,
+};
+
+/* One step on one tile. */
+typedef struct move {
+  operation *operation;
+  const step *step;
+  const operand *sources, *destinations;
+  size_t extent, count;       /* the elements in the block, and in this tile */
+  size_t in_bytes, out_bytes; /* of the tile as it is read, and as it is written */
+  uint64_t loan;              /* where in the heap the peers will find the tile, or HEAP_NOWHERE */
+  bool borrows;
+} move;
+
+static const layout *layout_of(const operation *operation, operand block) {
+  return block.place == PLACE_INPUT ? &operation->order.input : &operation->order.output;
+}
+
+static size_t extent_of(const operation *operation, const step *step) {
+  return layout_count(layout_of(operation, step->extent), step->extent.index);
+}
+
+static bool is_used_up(const operation *operation, size_t extent) {
+  return operation->position >= extent && operation->position > 0;
+}
+
+static char *address_of(const operation *operation, operand local) {
+  plait_dtype dtype = (plait_dtype)operation->order.call.dtype;
+  if (local.place == PLACE_SCRATCH)
+    return operation->scratch + (size_t)local.index * operation->tile * dtype_partial_bytes(dtype);
+  const layout *layout = layout_of(operation, local);
+  return layout->base ? layout->base + (layout_offset(layout, local.index) + operation->position) * dtype_bytes[dtype]
+                      : NULL;
+}
+
+static parcel *first_parcel(const channel *channel) {
+  return list_empty(&channel->inbox) ? NULL : container_of(channel->inbox.next, parcel, node);
+}
+
+/* A rank that has gone after doing its part is no fault. One that this tile still needs is, even if the operation is
+ * now waiting for another. */
+static bool fail_if_stranded(operation *operation) {
+  const plan *plan = operation->order.plan;
+  for (const step *step = plan->steps + operation->step; step < plan->steps + plan->step_count; step++) {
+    const operand *operands = step_sources(plan, step);
+    int count = is_used_up(operation, extent_of(operation, step)) ? 0 : step->source_count + step->destination_count;
+    for (int i = 0; i < count; i++) {
+      const channel *channel = operands[i].place == PLACE_PEER ? operation->channels[operands[i].index] : NULL;
+      if (channel && member_lost(operation->team, channel->member) &&
+          (i >= step->source_count || !first_parcel(channel) || channel->recalled)) {
+        team_fail_lost(operation->team, channel->member);
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+static void fail_on_count(const move *move, const channel *channel, uint64_t sent) {
+  team *team = move->operation->team;
+  text cause = {0};
+  operation_add_label(&cause, move->operation);
+  text_add(&cause, " has counts that disagree: ");
+  team_add_member(&cause, team, channel->member);
+  text_add(&cause, " sends %" PRIu64 " elements, where ", sent);
+  team_add_member(&cause, team, team->rank);
+  text_add(&cause, " expects %zu", move->extent);
+  team_fail_mismatch(team, team->rank, channel->member, cause.chars);
+}
+
+/* These three give false when the operation is parked or has ended. */
+
+static bool find_tile(move *move, channel *channel, const void **tile) {
+  operation *operation = move->operation;
+  parcel *parcel = first_parcel(channel);
+  if (!parcel || unlikely(channel->recalled)) {
+    operation_await_frame(operation, channel);
+    return false;
+  }
+  arrival *arrival = &parcel->arrival;
+  if (unlikely(arrival->frame.check != operation->check)) {
+    report_dispute(operation, channel);
+    return false;
+  }
+  if (unlikely(arrival->frame.count != move->extent || arrival->length != move->in_bytes)) {
+    fail_on_count(move, channel, arrival->frame.count);
+    return false;
+  }
+  if (arrival->carriage == CARRIED_LOAN) {
+    move->borrows = true;
+    if (channel->peer->link->class->borrow(channel->peer->link, arrival)) {
+      team_give_up(operation->team, PLAIT_ERROR_RESOURCE, "failed", plait_last_error());
+      return false;
+    }
+  }
+  parcel->reading = true;
+  *tile = arrival->data;
+  return true;
+}
+
+static bool lends_to(const move *move, const channel *channel) {
+  return move->loan != HEAP_NOWHERE && channel->peer->link->class->lend;
+}
+
+/* A result goes back to a peer in the slot in which that peer's tile came. */
+static arrival *reusable_from(const move *move, const channel *channel) {
+  parcel *parcel = first_parcel(channel);
+  return parcel && parcel->reading && move->in_bytes == move->out_bytes ? &parcel->arrival : NULL;
+}
+
+static bool find_room(const move *move, channel *channel, void **room) {
+  link_end *link = channel->peer->link;
+  if (channel->spent + credits_for(move->out_bytes) > channel->granted) {
+    operation_await_frame(move->operation, channel);
+    return false;
+  }
+  bool lends = lends_to(move, channel);
+  void *reserved = link->class->reserve(link, lends ? 0 : move->out_bytes, reusable_from(move, channel));
+  if (!reserved) {
+    operation_await_room(move->operation, channel);
+    return false;
+  }
+  *room = lends ? NULL : reserved;
+  return true;
+}
+
+/* Nothing that came from a recalled loan may be passed on. The lender's revocation is on its way. */
+static bool loans_held(const move *move) {
+  for (int i = 0; i < move->step->source_count; i++) {
+    channel *channel = move->sources[i].place == PLACE_PEER ? move->operation->channels[move->sources[i].index] : NULL;
+    const arrival *arrival = channel ? &first_parcel(channel)->arrival : NULL;
+    if (arrival && arrival->carriage == CARRIED_LOAN &&
+        !channel->peer->link->class->loan_held(channel->peer->link, arrival)) {
+      channel->recalled = true;
+      operation_schedule(move->operation->engine, move->operation);
+      return false;
+    }
+  }
+  return true;
+}
+
+static uint64_t choose_loan(const move *move) {
+  const operation *operation = move->operation;
+  unsigned flags = move->step->flags;
+  if (move->out_bytes < MIN_LOAN_BYTES || move->destinations[move->step->destination_count - 1].place != PLACE_PEER)
+    return HEAP_NOWHERE;
+  /* Out of place, an input is never written, whatever the plan. */
+  if (!(flags & STEP_REDUCES) && move->sources[0].place == PLACE_INPUT &&
+      (flags & STEP_MAY_LEND || !operation->order.in_place))
+    return heap_offset(address_of(operation, move->sources[0]), move->out_bytes);
+  /* An output that bypasses the cache would have to be read back from memory. */
+  if (flags & STEP_MAY_LEND && move->destinations[0].place == PLACE_OUTPUT && !operation->bypass_cache)
+    return heap_offset(address_of(operation, move->destinations[0]), move->out_bytes);
+  return HEAP_NOWHERE;
+}
+
+static void send_tile(const move *move, channel *channel) {
+  operation *operation = move->operation;
+  link_end *link = channel->peer->link;
+  frame_kind kind = operation->order.kind == OPERATION_COLLECTIVE ? FRAME_TILE : FRAME_TRANSFER;
+  frame frame = {channel->remote_key, move->extent, operation->check, (uint8_t)kind, (uint8_t)channel->owed, 0};
+  channel->owed = 0;
+  channel->borrowed = false;
+  channel->spent += credits_for(move->out_bytes);
+  if (lends_to(move, channel)) {
+    link->class->lend(link, &frame, move->out_bytes, move->loan);
+    channel->loans_end = channel->spent + CREDIT_WINDOW;
+    operation->has_loans = true;
+  } else {
+    link->class->commit(link, &frame, move->out_bytes, reusable_from(move, channel));
+  }
+  peer_touch(operation->engine, channel->peer);
+}
+
+/* Credits are earned before the sends, to go back with them; slots are released after, to be reused by them. */
+static void exchange_frames(const move *move) {
+  operation *operation = move->operation;
+  const step *step = move->step;
+  for (int i = 0; i < step->source_count; i++)
+    if (move->sources[i].place == PLACE_PEER) {
+      channel *channel = operation->channels[move->sources[i].index];
+      channel->owed += credits_for(move->in_bytes);
+      channel->borrowed |= first_parcel(channel)->arrival.carriage == CARRIED_LOAN;
+    }
+  for (int i = 0; i < step->destination_count; i++)
+    if (move->destinations[i].place == PLACE_PEER)
+      send_tile(move, operation->channels[move->destinations[i].index]);
+  for (int i = 0; i < step->source_count; i++)
+    if (move->sources[i].place == PLACE_PEER) {
+      channel *channel = operation->channels[move->sources[i].index];
+      parcel_release(operation->engine, channel->peer, container_of(list_take(&channel->inbox), parcel, node));
+      if (channel->owed >= CREDIT_WINDOW / 2)
+        channel_owe(operation->engine, channel);
+    }
+  operation->has_loans |= move->borrows;
+}
+
+static bool run_move(move *move) {
+  operation *operation = move->operation;
+  engine *engine = operation->engine;
+  const step *step = move->step;
+  const call *call = &operation->order.call;
+  kernel_task task = {engine->sources,       engine->destinations,
+                      step->source_count,    0,
+                      move->count,           step->flags & (KERNEL_TAKES_PARTIALS | KERNEL_GIVES_PARTIALS),
+                      operation->team->size, call->op};
+  bool reduces = step->flags & STEP_REDUCES;
+
+  for (int i = 0; i < step->source_count; i++) {
+    if (move->sources[i].place != PLACE_PEER)
+      engine->sources[i] = address_of(operation, move->sources[i]);
+    else if (!find_tile(move, operation->channels[move->sources[i].index], &engine->sources[i]))
+      return false;
+  }
+  move->loan = choose_loan(move);
+  for (int i = 0; i < step->destination_count; i++) {
+    operand destination = move->destinations[i];
+    void *address = NULL;
+    if (destination.place != PLACE_PEER)
+      address = address_of(operation, destination);
+    else if (!find_room(move, operation->channels[destination.index], &address))
+      return false;
+    if (!address || (!reduces && address == engine->sources[0]))
+      continue;
+    if (operation->bypass_cache && i == 0 && destination.place == PLACE_OUTPUT)
+      task.flags |= KERNEL_BYPASS_CACHE;
+    engine->destinations[task.destination_count++] = address;
+  }
+
+  if (task.count > 0 && task.destination_count > 0) {
+    if (reduces) {
+      engine->options.kernels->reduce[call->dtype][op_kind(call->op)](&task);
+    } else {
+      task.count = move->out_bytes;
+      engine->options.kernels->copy(&task);
+    }
+  }
+  if (move->borrows && !loans_held(move))
+    return false;
+  exchange_frames(move);
+  return true;
+}
+
+_Static_assert((int)STEP_TAKES_PARTIALS == KERNEL_TAKES_PARTIALS && (int)STEP_GIVES_PARTIALS == KERNEL_GIVES_PARTIALS,
+               "a step's flags are passed to its kernel");
+
+static bool run_step(operation *operation, const step *step, size_t *moved_bytes) {
+  const plan *plan = operation->order.plan;
+  size_t extent = extent_of(operation, step);
+  if (is_used_up(operation, extent))
+    return true;
+  if (unlikely(operation->team->has_lost_member) && fail_if_stranded(operation))
+    return false;
+  size_t count = extent - operation->position;
+  if (count > operation->tile) {
+    count = operation->tile;
+    operation->more_tiles = true;
+  }
+  plait_dtype dtype = (plait_dtype)operation->order.call.dtype;
+  size_t bytes = count * dtype_bytes[dtype], partial_bytes = count * dtype_partial_bytes(dtype);
+  move move = {operation,
+               step,
+               step_sources(plan, step),
+               step_destinations(plan, step),
+               extent,
+               count,
+               step->flags & STEP_TAKES_PARTIALS ? partial_bytes : bytes,
+               step->flags & STEP_GIVES_PARTIALS ? partial_bytes : bytes,
+               HEAP_NOWHERE,
+               false};
+  *moved_bytes += bytes * (size_t)(step->source_count + step->destination_count - 1);
+  return run_move(&move);
+}
+
+/* The buffers are the user's again only when every loan has been read, so lenders are told at once. */
+static bool settle_loans(operation *operation) {
+  int count = operation->order.kind == OPERATION_COLLECTIVE ? operation->team->size : 1;
+  for (int i = 0; i < count; i++)
+    if (operation->channels[i]->borrowed && !channel_pay(operation->engine, operation->channels[i])) {
+      operation_await_room(operation, operation->channels[i]);
+      return false;
+    }
+  for (int i = 0; i < count; i++) {
+    channel *channel = operation->channels[i];
+    if (channel->granted >= channel->loans_end)
+      continue;
+    if (member_lost(operation->team, channel->member))
+      team_fail_lost(operation->team, channel->member);
+    else
+      operation_await_frame(operation, channel);
+    return false;
+  }
+  return true;
+}
+
+static void advance(operation *operation) {
+  const plan *plan = operation->order.plan;
+  for (size_t moved_bytes = 0;; operation->step++) {
+    if (operation->step == plan->step_count) {
+      if (!operation->more_tiles)
+        break;
+      operation->more_tiles = false;
+      operation->position += operation->tile;
+      operation->step = 0;
+    }
+    if (moved_bytes >= TURN_BYTES) {
+      operation_schedule(operation->engine, operation);
+      return;
+    }
+    if (!run_step(operation, &plan->steps[operation->step], &moved_bytes))
+      return;
+  }
+  if (!operation->has_loans || settle_loans(operation))
+    operation_end(operation, PLAIT_OK);
+}
+
+/* In place, a reduction or an all-to-all has just read the lines that it writes, so there is nothing to save. */
+static bool should_bypass_cache(const operation *operation) {
+  const order *order = &operation->order;
+  return order->output.total * dtype_bytes[order->call.dtype] >= operation->engine->options.cache_bypass_bytes &&
+         !(order->in_place &&
+           (collectives[order->call.collective].reduces || order->call.collective == COLLECTIVE_ALLTOALL));
+}
+
+void executor_start(operation *operation, channel *const *channels, uint32_t check) {
+  order *order = &operation->order;
+  const plan *plan = order->plan;
+  plait_dtype dtype = (plait_dtype)order->call.dtype;
+  size_t element_bytes = plan->uses_partials ? dtype_partial_bytes(dtype) : dtype_bytes[dtype];
+  operation->channels = channels;
+  operation->check = check;
+  operation->tile = order->tile_bytes >> __builtin_ctzl(element_bytes);
+  operation->position = 0;
+  operation->step = 0;
+  operation->more_tiles = false;
+  operation->bypass_cache = should_bypass_cache(operation);
+  operation->advance = advance;
+  if (plan->slices > 1) {
+    size_t unit = SLICE_ALIGNMENT / dtype_bytes[dtype] * (size_t)plan->slices;
+    order->input.stride = order->output.stride = (order->call.count + unit - 1) / unit * (unit / (size_t)plan->slices);
+  }
+  if (plan->scratch_tiles > 0) {
+    if (operation->tile > order->input.total)
+      operation->tile = order->input.total + 1;
+    operation->scratch = malloc((size_t)plan->scratch_tiles * operation->tile * dtype_partial_bytes(dtype));
+    if (!operation->scratch) {
+      team_give_up(operation->team, PLAIT_ERROR_RESOURCE, "ran out of memory", NULL);
+      return;
+    }
+  }
+  if (order->before)
+    order->before(operation);
+  advance(operation);
+}

@@ -1,0 +1,93 @@
+/* Fails a team, once and for good: takes back its loans, tells its other ranks and ends its operations. */
+#include "engine/notice.h"
+
+#include <stdlib.h>
+
+void team_add_member(text *text, const team *team, int member) {
+  text_add(text, "rank %d (%s)", member, team->channels[member]->peer->label);
+}
+
+static void recall_loans(const channel *channel) {
+  if (channel && channel->granted < channel->loans_end)
+    channel->peer->link->class->recall(channel->peer->link, channel->remote_key);
+}
+
+void team_fail(team *team, plait_status status, const int *ranks, int count, const char *cause) {
+  if (team->status)
+    return;
+  team->status = status;
+  team->cause = strndup(cause, ERROR_BYTES - 1);
+  team->faulty = count > 0 ? calloc((size_t)count, sizeof *ranks) : NULL;
+  if (team->faulty) {
+    memcpy(team->faulty, ranks, (size_t)count * sizeof *ranks);
+    team->faulty_count = count;
+  }
+  for (int member = 0; member < team->size; member++) {
+    recall_loans(team->channels[member]);
+    channel_empty(team->engine, team->channels[member]);
+  }
+  list_each (node, &team->messages)
+    recall_loans(container_of(node, operation, queued)->transfer);
+  revocation_send(team);
+  list_each (node, &team->collectives)
+    operation_end(container_of(node, operation, queued), status);
+  list_each (node, &team->messages)
+    operation_end(container_of(node, operation, queued), status);
+  mailbox_destroy(team);
+}
+
+void team_give_up(team *team, plait_status status, const char *what, const char *why) {
+  text cause = {0};
+  team_add_member(&cause, team, team->rank);
+  text_add(&cause, " %s%s%s", what, why ? ": " : "", why ? why : "");
+  team_fail(team, status, &team->rank, 1, cause.chars);
+}
+
+void team_fail_mismatch(team *team, int one, int other, const char *cause) {
+  int ranks[2] = {one < other ? one : other, one < other ? other : one};
+  team_fail(team, PLAIT_ERROR_MISMATCH, ranks, one == other ? 1 : 2, cause);
+}
+
+void team_fail_lost(team *team, int member) {
+  const channel *channel = team->channels[member];
+  bool left = channel->left || channel->peer->said_goodbye;
+  text cause = {0};
+  team_add_member(&cause, team, member);
+  if (!left) {
+    text_add(&cause, " has died, or exited without finalising; its own output may say why");
+  } else {
+    text_add(&cause, channel->left ? " has left the group" : " has left the job");
+    report_add_last_call(&cause, channel);
+  }
+  team_fail(team, left ? PLAIT_ERROR_RANK_LEFT : PLAIT_ERROR_RANK_DIED, &member, 1, cause.chars);
+}
+
+/* Each running operation gets a turn to see whether it needed that member. */
+void team_notice_loss(team *team) {
+  team->has_lost_member = true;
+  list *queues[] = {&team->collectives, &team->messages};
+  for (int i = 0; i < 2; i++)
+    list_each (node, queues[i]) {
+      operation *affected = container_of(node, operation, queued);
+      if (!list_empty(&affected->timed))
+        operation_schedule(team->engine, affected);
+    }
+}
+
+void engine_run_out_of_memory(engine *engine) {
+  engine->out_of_memory = true;
+  list_each (node, &engine->teams)
+    team_give_up(container_of(node, team, node), PLAIT_ERROR_RESOURCE, "ran out of memory", NULL);
+}
+
+plait_status team_status(const team *team) {
+  if (team->status)
+    error_write("group \"%s\" has failed: %s", team->name, team->cause ? team->cause : plait_status_name(team->status));
+  return team->status;
+}
+
+int team_faulty_ranks(const team *team, int *ranks, int capacity) {
+  for (int i = 0; i < team->faulty_count && i < capacity; i++)
+    ranks[i] = team->faulty[i];
+  return team->faulty_count;
+}

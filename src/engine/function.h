@@ -1,0 +1,12 @@
+/* Tasks that run a user's function. */
+#ifndef PLAIT_ENGINE_FUNCTION_H
+#define PLAIT_ENGINE_FUNCTION_H
+
+#include "engine/task.h"
+
+#include <plait/stream.h>
+
+/* Under the process lock. The task has one edge and must be launched. */
+plait_status function_task_create(plait_function function, void *argument, plait_work **task);
+
+#endif

@@ -1,0 +1,132 @@
+/* Reads notices and acts on them, and writes the simple ones. */
+#include "engine/notice.h"
+
+#include <stdlib.h>
+
+void notice_goodbye(peer *peer) {
+  notice_head goodbye = {0, NOTICE_GOODBYE, sizeof goodbye};
+  peer->link->class->notify(peer->link, &goodbye, sizeof goodbye);
+}
+
+/* Every rank passes a revocation on before its own calls end. Otherwise it could exit on the error first, and be blamed
+ * by a rank that has not heard of the real cause yet. */
+void revocation_send(const team *team) {
+  union {
+    revocation notice;
+    char bytes[sizeof(revocation) + MAX_NAMED_RANKS * sizeof(int32_t) + ERROR_BYTES];
+  } buffer;
+  _Static_assert(sizeof buffer <= LINK_NOTICE_BYTES, "a revocation is one notice");
+  revocation *notice = &buffer.notice;
+  notice->status = team->status == PLAIT_ERROR_INTERRUPTED ? PLAIT_ERROR_ABORTED : (int32_t)team->status;
+  notice->rank_count = team->faulty_count < MAX_NAMED_RANKS ? team->faulty_count : MAX_NAMED_RANKS;
+  for (int i = 0; i < notice->rank_count; i++)
+    notice->ranks[i] = team->faulty[i];
+  char *cause = buffer.bytes + sizeof *notice + (size_t)notice->rank_count * sizeof(int32_t);
+  char *end = stpcpy(cause, team->cause ? team->cause : plait_status_name(team->status)) + 1;
+  notice->head = (notice_head){team->id, NOTICE_REVOCATION, (uint32_t)(end - buffer.bytes)};
+  for (int member = 0; member < team->size; member++) {
+    link_end *link = team->channels[member]->peer->link;
+    if (!team->channels[member]->left)
+      link->class->notify(link, notice, notice->head.length);
+  }
+}
+
+void revocation_apply(team *team, const revocation *revocation) {
+  team_fail(team, (plait_status)revocation->status, revocation->ranks, revocation->rank_count,
+            (const char *)(revocation->ranks + revocation->rank_count));
+}
+
+static bool is_sound(const notice_head *head, size_t length) {
+  if (length < sizeof *head || head->length != length)
+    return false;
+  const revocation *revocation = (const struct revocation *)head;
+  const report *report = (const struct report *)head;
+  switch (head->kind) {
+  case NOTICE_REVOCATION:
+    return length > sizeof *revocation && revocation->status > PLAIT_PENDING && revocation->rank_count >= 0 &&
+           (size_t)revocation->rank_count * sizeof(int32_t) < length - sizeof *revocation &&
+           ((const char *)head)[length - 1] == '\0';
+  case NOTICE_REPORT:
+    if (length < offsetof(struct report, records) || report->record_count > HISTORY ||
+        report->record_count > report->started ||
+        length != offsetof(struct report, records) + report->record_count * sizeof(record))
+      return false;
+    for (uint32_t i = 0; i < report->record_count; i++)
+      if (report->records[i].call.collective >= COLLECTIVE_COUNT || report->records[i].call.dtype >= DTYPE_COUNT ||
+          op_kind(report->records[i].call.op) == OP_KIND_COUNT)
+        return false;
+    return true;
+  default:
+    return head->kind == NOTICE_GOODBYE;
+  }
+}
+
+static void *copy_of(const notice_head *head) {
+  void *copy = malloc(head->length);
+  return copy ? memcpy(copy, head, head->length) : NULL;
+}
+
+/* These two give false if memory runs out. */
+
+static bool take_revocation(channel *channel, const revocation *revocation) {
+  if (channel->team)
+    revocation_apply(channel->team, revocation);
+  else if (!channel->closed && !channel->early)
+    return (channel->early = copy_of(&revocation->head)) != NULL;
+  return true;
+}
+
+static bool take_report(engine *engine, channel *channel, const report *report) {
+  team *team = channel->team;
+  channel->left |= (report->flags & REPORT_LEAVING) != 0;
+  if (channel->closed) {
+    if (channel->left)
+      channel_destroy(engine, channel);
+    return true;
+  }
+  struct report *copy = copy_of(&report->head);
+  if (!copy)
+    return false;
+  free(channel->report);
+  channel->report = copy;
+  channel->answered = true;
+  if (report->flags & REPORT_ASKS)
+    report_send(team, channel, 0);
+  if (team && !team->status)
+    report_check(team, channel);
+  if (team && channel->left)
+    team_notice_loss(team);
+  return true;
+}
+
+static void take(engine *engine, peer *peer, const notice_head *head) {
+  if (head->kind == NOTICE_GOODBYE) {
+    peer->said_goodbye = true;
+    return;
+  }
+  channel *channel = channel_open(engine, peer, head->team);
+  if (!channel || !(head->kind == NOTICE_REPORT ? take_report(engine, channel, (const report *)head)
+                                                : take_revocation(channel, (const revocation *)head)))
+    engine_run_out_of_memory(engine);
+}
+
+static void lose(engine *engine, peer *peer) {
+  peer->gone = true;
+  list_each (node, &engine->teams) {
+    team *candidate = container_of(node, team, node);
+    if (channel_find(engine, peer, candidate->id))
+      team_notice_loss(candidate);
+  }
+}
+
+void notices_read(engine *engine, peer *peer) {
+  for (int length; (length = peer->link->class->next_notice(peer->link, engine->notice)) != NOTICE_NONE;) {
+    /* What the peer sent before it spoke, or died, still counts. */
+    while (peer_receive(engine, peer)) {
+    }
+    if (length == NOTICE_CLOSED)
+      lose(engine, peer);
+    else if (is_sound(engine->notice, (size_t)length))
+      take(engine, peer, engine->notice);
+  }
+}

@@ -1,0 +1,49 @@
+/* What engines tell each other beside the frames: failures, farewells and reports of their recent calls. */
+#ifndef PLAIT_ENGINE_NOTICE_H
+#define PLAIT_ENGINE_NOTICE_H
+
+#include "engine/state.h"
+
+typedef enum notice_kind { NOTICE_REVOCATION, NOTICE_REPORT, NOTICE_GOODBYE } notice_kind;
+
+typedef struct notice_head {
+  uint64_t team;
+  uint32_t kind, length;
+} notice_head;
+
+enum { MAX_NAMED_RANKS = 4096 };
+
+typedef struct revocation {
+  notice_head head;
+  int32_t status, rank_count;
+  int32_t ranks[]; /* then the cause, with its terminator */
+} revocation;
+
+enum {
+  REPORT_ASKS = 1,     /* for a report in return */
+  REPORT_DISPUTES = 2, /* a frame from the receiver did not match the sender's call */
+  REPORT_LEAVING = 4,  /* the last word on this group */
+  REPORT_NO_GROUP = 8, /* the sender has not made it */
+  REPORT_IN_CALL = 16, /* its latest call has not ended */
+};
+
+typedef struct report {
+  notice_head head;
+  uint32_t flags, record_count;
+  uint64_t started;        /* the number of its latest call */
+  record records[HISTORY]; /* the last record_count calls, newest first; only those travel */
+} report;
+
+/* notice.c */
+void notices_read(engine *engine, peer *peer);
+void notice_goodbye(peer *peer);
+void revocation_send(const team *team);
+void revocation_apply(team *team, const revocation *revocation);
+
+/* report.c */
+void report_send(const team *team, const channel *channel, unsigned flags); /* team is NULL if there is none yet */
+void report_check(team *team, channel *channel);                            /* may fail the team */
+void report_dispute(operation *operation, channel *channel);
+void report_add_last_call(text *text, const channel *channel); /* "; its last call was allgather #4" */
+
+#endif

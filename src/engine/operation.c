@@ -1,0 +1,231 @@
+/* An operation's life: it is queued, waits for its stream and for the collectives before it, runs, and ends. */
+#include "base/process.h"
+#include "engine/state.h"
+
+#include <inttypes.h>
+#include <plait/collective.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+void operation_add_label(text *text, const operation *operation) {
+  const order *order = &operation->order;
+  if (order->kind == OPERATION_COLLECTIVE) {
+    call_add_name(text, &order->call);
+    text_add(text, " #%" PRIu64, operation->number);
+    return;
+  }
+  bool sends = order->kind == OPERATION_SEND;
+  text_add(text, "%s #%" PRIu64 " (%s ", sends ? "send" : "recv", operation->number, sends ? "to" : "from");
+  if (order->call.root == PLAIT_ANY_SOURCE)
+    text_add(text, "any rank, tag %d)", order->tag);
+  else
+    text_add(text, "rank %d, tag %d)", order->call.root, order->tag);
+}
+
+static void write_error(const operation *operation, char error[ERROR_BYTES]) {
+  const team *team = operation->team;
+  const char *cause = team->cause ? team->cause : plait_status_name(team->status);
+  text label = {0};
+  operation_add_label(&label, operation);
+  /* A cause that begins with this very call reads on from it. */
+  bool own = strncmp(cause, label.chars, label.length) == 0 && cause[label.length] == ' ';
+  (void)snprintf(error, ERROR_BYTES, "%.100s on group \"%s\" %s%s", label.chars, team->name,
+                 own ? "" : "failed: ", own ? cause + label.length + 1 : cause);
+}
+
+static void set_running(engine *engine, operation *operation) {
+  list_append(&engine->running, &operation->timed);
+  list_append(&engine->runnable, &operation->scheduled);
+}
+
+static void start_if_free(operation *operation) {
+  team *team = operation->team;
+  if (!operation->gated &&
+      (operation->order.kind != OPERATION_COLLECTIVE || team->collectives.next == &operation->queued))
+    set_running(team->engine, operation);
+}
+
+static void tell(operation *operation, plait_status status) {
+  if (!operation->work) {
+    if (unlikely(status))
+      write_error(operation, operation->error);
+    outcome_set(&operation->outcome, status);
+    return;
+  }
+  char error[ERROR_BYTES];
+  if (status)
+    write_error(operation, error);
+  process_lock();
+  list_remove(&operation->opened);
+  task_end(operation->work, status, status ? error : NULL);
+  process_unlock();
+}
+
+void operation_end(operation *operation, plait_status status) {
+  team *team = operation->team;
+  if (operation->awaited && operation->awaited->waiter == operation)
+    operation->awaited->waiter = NULL;
+  list_remove(&operation->queued);
+  list_remove(&operation->scheduled);
+  list_remove(&operation->timed);
+  if (operation->scratch)
+    free(operation->scratch);
+  if (operation->order.kind != OPERATION_COLLECTIVE)
+    message_withdraw(operation);
+  else if (!list_empty(&team->collectives) && !status)
+    start_if_free(container_of(team->collectives.next, struct operation, queued));
+  if (operation->order.after && !status)
+    operation->order.after(operation);
+  tell(operation, status);
+  if (unlikely(team->emptied) && list_empty(&team->collectives) && list_empty(&team->messages))
+    outcome_set(team->emptied, PLAIT_OK);
+}
+
+/* False if the team has failed; the operation has then ended. */
+static bool enqueue(operation *operation, bool gated) {
+  team *team = operation->team;
+  bool is_collective = operation->order.kind == OPERATION_COLLECTIVE;
+  operation->number = is_collective ? ++team->collectives_made : ++team->messages_made;
+  operation->gated = gated;
+  operation->advance = collective_start;
+  operation->awaited = operation->probed = NULL;
+  operation->has_loans = operation->roll_called = false;
+  operation->scratch = NULL;
+  operation->timeout = team->timeout;
+  operation->started = 0;
+  list_init(&operation->queued);
+  list_init(&operation->scheduled);
+  list_init(&operation->timed);
+  if (!is_collective && !message_post(operation))
+    team_give_up(team, PLAIT_ERROR_RESOURCE, "ran out of memory", NULL);
+  if (unlikely(team->status)) {
+    operation_end(operation, team->status);
+    return false;
+  }
+  list_append(is_collective ? &team->collectives : &team->messages, &operation->queued);
+  start_if_free(operation);
+  return true;
+}
+
+static void interrupt(void *argument) {
+  operation *operation = argument;
+  engine *engine = operation->engine;
+  engine_enter(engine);
+  if (!outcome_known(operation->work ? &operation->work->outcome : &operation->outcome))
+    team_give_up(operation->team, PLAIT_ERROR_INTERRUPTED, "was interrupted", NULL);
+  engine_leave(engine);
+}
+
+plait_status operation_run(operation *operation) {
+  char error[ERROR_BYTES];
+  operation->engine = operation->team->engine;
+  operation->work = NULL;
+  operation->error = error;
+  outcome_init(&operation->outcome);
+  enqueue(operation, false);
+  engine_await(operation->engine, &operation->outcome, INFINITY, interrupt, operation);
+  operation->error = NULL;
+  plait_status status = outcome_get(&operation->outcome);
+  return unlikely(status) ? error_set(status, "%s", error) : PLAIT_OK;
+}
+
+/* This thread may hold another engine's lock, so it must not take this one's. */
+static void open_gate(plait_work *work) {
+  operation *operation = task_payload(work);
+  list_append(&operation->engine->opened, &operation->opened);
+  atomic_store_explicit(&operation->engine->has_opened, true, memory_order_relaxed);
+  engine_kick(operation->engine);
+}
+
+void operations_open(engine *engine) {
+  for (;;) {
+    process_lock();
+    list *node = list_take(&engine->opened);
+    atomic_store_explicit(&engine->has_opened, node != NULL, memory_order_relaxed);
+    process_unlock();
+    if (!node)
+      return;
+    operation *opened = container_of(node, operation, opened);
+    opened->gated = false;
+    if (opened->work->inherited)
+      team_give_up(opened->team, PLAIT_ERROR_ABORTED, "queued a call behind work that failed", opened->work->error);
+    else
+      start_if_free(opened);
+  }
+}
+
+static void await_operation(plait_work *work, double deadline) {
+  operation *operation = task_payload(work);
+  engine_enter(operation->engine);
+  engine_await(operation->engine, &work->outcome, deadline, interrupt, operation);
+}
+
+static void destroy_operation(plait_work *work) { engine_release(((operation *)task_payload(work))->engine); }
+
+operation *operation_create(engine *engine, size_t extra_bytes) {
+  static const task_class class = {open_gate, await_operation, destroy_operation};
+  plait_work *work = task_create(&class, sizeof(operation) + extra_bytes, 1);
+  if (!work)
+    return NULL;
+  operation *operation = task_payload(work);
+  engine_retain(engine);
+  operation->engine = engine;
+  operation->work = work;
+  list_init(&operation->opened);
+  return operation;
+}
+
+plait_status operation_submit(operation *operation, plait_work *after) {
+  team *team = operation->team;
+  if (enqueue(operation, after != NULL) && after) {
+    process_lock();
+    task_depend(operation->work, after);
+    task_launch(operation->work);
+    process_unlock();
+  }
+  plait_status status = team->status;
+  engine_leave(team->engine);
+  return status;
+}
+
+typedef struct joined {
+  size_t count;
+  plait_work *parts[];
+} joined;
+
+static void interrupt_all(void *argument) {
+  joined *all = argument;
+  for (size_t i = 0; i < all->count; i++)
+    interrupt(task_payload(all->parts[i]));
+}
+
+static void await_all(plait_work *work, double deadline) {
+  joined *all = task_payload(work);
+  engine *engine = ((operation *)task_payload(all->parts[0]))->engine;
+  engine_enter(engine);
+  engine_await(engine, &work->outcome, deadline, interrupt_all, all);
+}
+
+static void destroy_all(plait_work *work) {
+  joined *all = task_payload(work);
+  for (size_t i = 0; i < all->count; i++)
+    task_release(all->parts[i]);
+}
+
+plait_work *operations_join(operation *const *operations, size_t count) {
+  static const task_class class = {NULL, await_all, destroy_all};
+  plait_work *join = task_create(&class, sizeof(joined) + count * sizeof(plait_work *), count);
+  if (!join)
+    return NULL;
+  joined *all = task_payload(join);
+  all->count = count;
+  task_retain(join);
+  process_lock();
+  for (size_t i = 0; i < count; i++) {
+    all->parts[i] = task_retain(operations[i]->work);
+    task_depend(join, all->parts[i]);
+  }
+  task_launch(join);
+  process_unlock();
+  return join;
+}

@@ -1,0 +1,84 @@
+/* An operation: one call on its way through the engine. */
+#ifndef PLAIT_ENGINE_OPERATION_H
+#define PLAIT_ENGINE_OPERATION_H
+
+#include "engine/call.h"
+#include "engine/channel.h"
+#include "engine/task.h"
+
+/* A buffer's blocks, in elements: counts[b] from offsets[b], or else cuts of stride out of total. */
+typedef struct layout {
+  char *base;
+  size_t stride, total;
+  const size_t *counts, *offsets;
+} layout;
+
+static inline size_t layout_offset(const layout *layout, int block) {
+  return layout->counts ? layout->offsets[block] : (size_t)block * layout->stride;
+}
+
+static inline size_t layout_count(const layout *layout, int block) {
+  if (layout->counts)
+    return layout->counts[block];
+  size_t offset = (size_t)block * layout->stride, rest = offset < layout->total ? layout->total - offset : 0;
+  return rest < layout->stride ? rest : layout->stride;
+}
+
+typedef enum operation_kind { OPERATION_COLLECTIVE, OPERATION_SEND, OPERATION_RECEIVE } operation_kind;
+
+/* What the group layer asks for. */
+typedef struct order {
+  operation_kind kind;
+  call call; /* of a message: its count and type, and the other rank as the root */
+  layout input, output;
+  bool in_place;
+  int tag;
+  int *sender;
+  /* Chosen when the order is placed. */
+  const plan *plan;
+  size_t tile_bytes;
+  /* Run under the engine's lock when the call starts and when it has succeeded. May be NULL. */
+  void (*before)(operation *operation);
+  void (*after)(operation *operation);
+} order;
+
+struct operation {
+  order order;
+  team *team;       /* may be gone once the operation has ended */
+  engine *engine;   /* stays for its waiters */
+  plait_work *work; /* NULL for a call that lives on its caller's stack; it has the next two instead */
+  outcome outcome;
+  char *error; /* ERROR_BYTES */
+
+  uint64_t number;
+  list queued;    /* in its team's collectives or messages */
+  list scheduled; /* in engine.runnable, or in a peer's starved */
+  list timed;     /* in engine.running */
+  list opened;    /* in engine.opened, under the process lock */
+  bool gated;     /* it waits for its stream */
+  void (*advance)(operation *operation);
+  channel *awaited;
+
+  /* The executor's cursor. */
+  channel *const *channels;
+  size_t tile, position; /* in elements */
+  int step;
+  uint32_t check;
+  bool more_tiles, has_loans, bypass_cache;
+  char *scratch;
+
+  /* Its clock, from when it was first seen running. */
+  double timeout, started, next_probe;
+  channel *probed;
+  bool roll_called;
+
+  /* A message's. */
+  list matching; /* in its mailbox */
+  parcel *offer;
+  channel *transfer;
+};
+
+/* "allreduce #5" or "send #2 (to rank 1, tag 7)" */
+void operation_add_label(text *text, const operation *operation);
+
+#endif

@@ -1,0 +1,126 @@
+/* The mismatch check. A frame shows only that two ranks disagree; reports of their recent calls show how.
+ *
+ * Ranks that disagree may also wait for each other and never exchange a frame. So a call that stalls reports to the
+ * rank that it waits for (watch.c). That rank disagrees, is late, or waits for a third: agreeing ranks wait in no
+ * cycle. */
+#include "engine/notice.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+void collective_start(operation *operation) {
+  team *team = operation->team;
+  if (unlikely(!team->history) && !(team->history = malloc(HISTORY * sizeof(record)))) {
+    team_give_up(team, PLAIT_ERROR_RESOURCE, "ran out of memory", NULL);
+    return;
+  }
+  team->chain = call_chain(team->chain, &operation->order.call);
+  team->history[++team->collectives_started % HISTORY] = (record){operation->order.call, team->chain};
+  for (int member = 0; unlikely(team->unchecked_reports) && member < team->size; member++) {
+    if (team->channels[member]->report_unchecked)
+      report_check(team, team->channels[member]);
+    if (team->status)
+      return;
+  }
+  executor_start(operation, team->channels, (uint32_t)team->chain);
+}
+
+void report_send(const team *team, const channel *channel, unsigned flags) {
+  report report;
+  report.started = team ? team->collectives_started : 0;
+  report.record_count = report.started < HISTORY ? (uint32_t)report.started : HISTORY;
+  report.flags = flags | (team ? 0 : REPORT_NO_GROUP);
+  if (team && !list_empty(&team->collectives) &&
+      container_of(team->collectives.next, operation, queued)->number == report.started)
+    report.flags |= REPORT_IN_CALL;
+  for (uint32_t age = 0; team && age < report.record_count; age++)
+    report.records[age] = team->history[(report.started - age) % HISTORY];
+  size_t length = offsetof(struct report, records) + report.record_count * sizeof(record);
+  report.head = (notice_head){channel->key, NOTICE_REPORT, (uint32_t)length};
+  channel->peer->link->class->notify(channel->peer->link, &report, length);
+}
+
+static void add_side(text *text, const team *team, int member, const char *verb, const call *call, uint64_t number) {
+  team_add_member(text, team, member);
+  text_add(text, " %s ", verb);
+  call_add_description(text, call);
+  if (number)
+    text_add(text, " as #%" PRIu64, number);
+}
+
+static void fail_on_call(team *team, const channel *channel, uint64_t number, const call *own, const call *other) {
+  text cause = {0};
+  bool own_first = team->rank < channel->member;
+  text_add(&cause, "ranks disagree on call #%" PRIu64 ": ", number);
+  add_side(&cause, team, own_first ? team->rank : channel->member, "called", own_first ? own : other, 0);
+  text_add(&cause, ", but ");
+  add_side(&cause, team, own_first ? channel->member : team->rank, "called", own_first ? other : own, 0);
+  team_fail_mismatch(team, team->rank, channel->member, cause.chars);
+}
+
+/* For a difference that is older than the histories, or whose other side died before it could report. */
+static void fail_on_unknown_call(team *team, const channel *channel) {
+  const report *report = channel->report;
+  text cause = {0};
+  text_add(&cause, "ranks disagree on one of their calls: ");
+  add_side(&cause, team, team->rank, "last called", &team->history[team->collectives_started % HISTORY].call,
+           team->collectives_started);
+  text_add(&cause, ", and ");
+  if (report && report->record_count > 0) {
+    add_side(&cause, team, channel->member, "last called", &report->records[0].call, report->started);
+  } else {
+    team_add_member(&cause, team, channel->member);
+    text_add(&cause, " has ended");
+  }
+  team_fail_mismatch(team, team->rank, channel->member, cause.chars);
+}
+
+void report_check(team *team, channel *channel) {
+  const report *report = channel->report;
+  uint64_t started = team->collectives_started;
+  bool ahead = report->started > started;
+  team->unchecked_reports += ahead - channel->report_unchecked;
+  channel->report_unchecked = ahead;
+
+  uint64_t newest = ahead ? started : report->started, oldest = report->started - report->record_count + 1;
+  if (started >= HISTORY && oldest <= started - HISTORY)
+    oldest = started - HISTORY + 1;
+  bool differs =
+      newest >= oldest && team->history[newest % HISTORY].chain != report->records[report->started - newest].chain;
+  for (uint64_t number = oldest; differs && number <= newest; number++) {
+    const call *own = &team->history[number % HISTORY].call, *other = &report->records[report->started - number].call;
+    if (memcmp(own, other, sizeof *own) != 0) {
+      fail_on_call(team, channel, number, own, other);
+      return;
+    }
+  }
+  if (differs || report->flags & REPORT_DISPUTES)
+    fail_on_unknown_call(team, channel);
+}
+
+void report_dispute(operation *operation, channel *channel) {
+  team *team = operation->team;
+  if (member_lost(team, channel->member)) {
+    fail_on_unknown_call(team, channel);
+    return;
+  }
+  if (!channel->disputed)
+    report_send(team, channel, REPORT_DISPUTES);
+  channel->disputed = true;
+  operation_await_frame(operation, channel);
+}
+
+void report_add_last_call(text *text, const channel *channel) {
+  const report *report = channel->report;
+  if (!report)
+    return;
+  if (report->record_count == 0) {
+    text_add(text, report->flags & REPORT_NO_GROUP
+                       ? "; it has not made this group, or not with this name and these ranks"
+                       : "; it has called no collective on this group");
+    return;
+  }
+  text_add(text, "; its last call was ");
+  call_add_name(text, &report->records[0].call);
+  text_add(text, " #%" PRIu64, report->started);
+}

@@ -1,0 +1,72 @@
+/* Gives runnable operations turns in a round, and finds out which have become runnable. */
+#include "engine/state.h"
+
+void operation_await_frame(operation *operation, channel *channel) {
+  operation->awaited = channel;
+  channel->waiter = operation;
+}
+
+void operation_await_room(operation *operation, channel *channel) {
+  operation->awaited = channel;
+  list_append(&channel->peer->starved, &operation->scheduled);
+}
+
+bool engine_turn(engine *engine) {
+  list *node = list_take(&engine->runnable);
+  if (!node)
+    return false;
+  operation *next = container_of(node, operation, scheduled);
+  if (next->awaited && next->awaited->waiter == next)
+    next->awaited->waiter = NULL;
+  next->advance(next);
+  return true;
+}
+
+bool engine_sweep(engine *engine) {
+  bool moved = false;
+  list_each (node, &engine->owing)
+    moved |= channel_pay(engine, container_of(node, channel, owing));
+  for (peer *peer = engine->peers; peer < engine->peers + engine->peer_count; peer++) {
+    moved |= peer_receive(engine, peer);
+    if (!list_empty(&peer->starved) && peer->link->class->reserve(peer->link, peer->link->slot_bytes, NULL)) {
+      operation_schedule(engine, container_of(peer->starved.next, operation, scheduled));
+      moved = true;
+    }
+  }
+  if (unlikely(atomic_load_explicit(&engine->has_opened, memory_order_relaxed))) {
+    operations_open(engine);
+    moved = true;
+  }
+  return moved;
+}
+
+void engine_flush(engine *engine) {
+  if (engine->touched_count == 0)
+    return;
+  atomic_thread_fence(memory_order_seq_cst); /* pairs with the sleeper's, in engine_arm */
+  while (engine->touched_count > 0) {
+    peer *peer = engine->touched[--engine->touched_count];
+    peer->touched = false;
+    peer->link->class->wake(peer->link);
+  }
+}
+
+bool engine_busy(const engine *engine) {
+  return !list_empty(&engine->running) || !list_empty(&engine->owing) ||
+         atomic_load_explicit(&engine->has_opened, memory_order_relaxed);
+}
+
+void engine_arm(engine *engine) {
+  for (peer *peer = engine->peers; peer < engine->peers + engine->peer_count; peer++)
+    peer->link->class->arm(peer->link, !list_empty(&peer->starved) || !list_empty(&engine->owing));
+  engine->armed = true;
+  atomic_thread_fence(memory_order_seq_cst);
+}
+
+void engine_disarm(engine *engine) {
+  if (!engine->armed)
+    return;
+  for (peer *peer = engine->peers; peer < engine->peers + engine->peer_count; peer++)
+    peer->link->class->disarm(peer->link);
+  engine->armed = false;
+}

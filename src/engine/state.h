@@ -1,0 +1,147 @@
+/* The engine's insides, shared by its files. All of it belongs to the engine's owner unless a comment says otherwise.
+ */
+#ifndef PLAIT_ENGINE_STATE_H
+#define PLAIT_ENGINE_STATE_H
+
+#include "engine/engine.h"
+
+#include <pthread.h>
+
+struct peer {
+  link_end *link;
+  channel *recent;
+  list starved; /* operations that wait for room in the link */
+  list holding; /* parcels that keep one of its slots, oldest first */
+  int held;
+  bool touched; /* in engine.touched */
+  bool gone, said_goodbye;
+  char label[PEER_LABEL_BYTES];
+};
+
+enum { HISTORY = 64 };
+
+typedef struct record {
+  call call;
+  uint64_t chain;
+} record;
+
+struct team {
+  engine *engine;
+  list node;
+  uint64_t id;
+  const char *name;
+  int rank, size;
+  double timeout;
+  list collectives, messages; /* unfinished operations, oldest first */
+  uint64_t collectives_made, collectives_started, messages_made;
+  uint64_t chain;
+  record *history; /* call n is at n % HISTORY */
+  int unchecked_reports;
+  bool has_lost_member;
+  struct mailbox *mailbox;
+  outcome *emptied; /* for a thread that is closing it */
+
+  plait_status status;
+  char *cause;
+  int *faulty, faulty_count;
+
+  channel *channels[];
+};
+
+struct engine {
+  engine_options options;
+  int peer_count;
+  peer *peers;
+  channel_table channels;
+  list teams;
+  bool out_of_memory; /* a frame or notice was lost, so no group can be trusted */
+
+  list runnable;
+  list running; /* every operation that is free to start, oldest first */
+  double next_due;
+  list owing;
+  peer **touched; /* those that may have to be woken */
+  int touched_count;
+  list spare_parcels;
+  int spare_count;
+  const void **sources; /* room for any step's operands */
+  void **destinations;
+  void *notice; /* LINK_NOTICE_BYTES */
+
+  pthread_mutex_t mutex;
+  _Atomic int knocking;         /* threads that want the mutex */
+  _Atomic(const void *) driver; /* the blocked caller that is polling, if any */
+  int attendants;               /* blocked callers that are awake: while there is one, the thread stays out */
+  int sleepers;                 /* and those that are not */
+  bool armed, thread_awake, stopping;
+  pthread_t thread;
+  int poller, kick;
+
+  list opened; /* operations whose stream has reached them; under the process lock */
+  _Atomic bool has_opened;
+  _Atomic int references; /* the job's, and one for each handle or sleeping caller */
+};
+
+static inline bool member_lost(const team *team, int member) {
+  return team->channels[member]->left || team->channels[member]->peer->gone;
+}
+
+static inline void peer_touch(engine *engine, peer *peer) {
+  if (!peer->touched) {
+    peer->touched = true;
+    engine->touched[engine->touched_count++] = peer;
+  }
+}
+
+/* engine.c */
+void engine_retain(engine *engine);
+void engine_release(engine *engine);
+
+/* driver.c */
+void engine_lock(engine *engine);
+void engine_kick(engine *engine);
+void *engine_serve(void *engine);
+/* Needs the engine entered, and leaves it. Returns when the outcome is known or the deadline has passed. If the user
+ * interrupts, it calls interrupt with the engine not entered and waits on; NULL: the user is not asked. */
+void engine_await(engine *engine, outcome *outcome, double deadline, void (*interrupt)(void *), void *argument);
+
+/* scheduler.c */
+static inline void operation_schedule(engine *engine, operation *operation) {
+  list_remove(&operation->scheduled);
+  list_append(&engine->runnable, &operation->scheduled);
+}
+void operation_await_frame(operation *operation, channel *channel);
+void operation_await_room(operation *operation, channel *channel);
+bool engine_turn(engine *engine);  /* advances one operation */
+bool engine_sweep(engine *engine); /* looks at every link. Both say whether anything happened */
+void engine_flush(engine *engine); /* wakes the peers that need it */
+bool engine_busy(const engine *engine);
+void engine_arm(engine *engine);
+void engine_disarm(engine *engine);
+
+/* operation.c */
+void operation_end(operation *operation, plait_status status); /* it may be freed at once */
+void operations_open(engine *engine);
+
+/* executor.c */
+void collective_start(operation *operation);
+void executor_start(operation *operation, channel *const *channels, uint32_t check);
+
+/* message.c */
+bool message_post(operation *operation); /* false: out of memory */
+void message_arrive(team *team, channel *channel, parcel *parcel);
+void message_withdraw(operation *operation);
+void mailbox_destroy(team *team);
+
+/* failure.c */
+void team_fail(team *team, plait_status status, const int *ranks, int count, const char *cause);
+void team_fail_lost(team *team, int member);
+void team_fail_mismatch(team *team, int one, int other, const char *cause);
+void team_add_member(text *text, const team *team, int member); /* "rank 2 (host b, pid 4711)" */
+void team_notice_loss(team *team);
+void engine_run_out_of_memory(engine *engine);
+
+/* watch.c */
+void engine_watch(engine *engine, double now);
+
+#endif

@@ -1,0 +1,203 @@
+/* Streams and events. Each is a reference to a task: a stream's last, or the one that an event marks. */
+#include "engine/stream.h"
+
+#include "base/error.h"
+#include "base/process.h"
+#include "engine/function.h"
+
+#include <stdlib.h>
+
+/* Written under the process lock. NULL: everything has succeeded. */
+typedef _Atomic(plait_work *) mark;
+
+struct plait_stream {
+  mark tail;
+  _Atomic int references;
+};
+
+struct plait_event {
+  mark mark;
+};
+
+static _Thread_local plait_stream *current, *own;
+
+static void mark_set(mark *mark, plait_work *task) { task_release(atomic_exchange(mark, task)); }
+
+/* Gives a reference, or NULL. Work from before a fork does not count. */
+static plait_work *mark_get(mark *mark) {
+  if (!atomic_load_explicit(mark, memory_order_acquire))
+    return NULL;
+  process_lock();
+  plait_work *task = atomic_load(mark);
+  if (task && (outcome_get(&task->outcome) == PLAIT_OK || task->generation != process_generation))
+    mark_set(mark, NULL);
+  task = task_retain(atomic_load(mark));
+  process_unlock();
+  return task;
+}
+
+static plait_status mark_test(mark *mark) {
+  plait_work *task = mark_get(mark);
+  plait_status status = task ? task_status(task) : PLAIT_OK;
+  task_release(task);
+  return status;
+}
+
+plait_work *stream_current_tail(void) { return current ? mark_get(&current->tail) : NULL; }
+
+static plait_status is_null(const char *function, const char *argument) {
+  return error_set(PLAIT_ERROR_ARGUMENT, "%s: %s is NULL", function, argument);
+}
+
+plait_status plait_stream_create(plait_stream **stream) {
+  if (!stream)
+    return is_null(__func__, "stream");
+  *stream = malloc(sizeof **stream);
+  if (!*stream)
+    return error_no_memory();
+  atomic_init(&(*stream)->tail, NULL);
+  atomic_init(&(*stream)->references, 1);
+  return PLAIT_OK;
+}
+
+void plait_stream_destroy(plait_stream *stream) {
+  if (stream && atomic_fetch_sub(&stream->references, 1) == 1) {
+    mark_set(&stream->tail, NULL);
+    free(stream);
+  }
+}
+
+static void make_current(plait_stream *stream) {
+  if (stream)
+    atomic_fetch_add(&stream->references, 1);
+  plait_stream_destroy(current);
+  current = stream;
+}
+
+static pthread_key_t thread_end;
+
+static void end_thread(void *unused) {
+  (void)unused;
+  make_current(NULL);
+  plait_stream_destroy(own);
+  own = NULL;
+}
+
+static void create_thread_end(void) { pthread_key_create(&thread_end, end_thread); }
+
+static void watch_thread_end(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, create_thread_end);
+  pthread_setspecific(thread_end, &thread_end);
+}
+
+plait_stream *plait_stream_current(void) {
+  if (!current && plait_stream_create(&own) == PLAIT_OK)
+    plait_stream_set_current(own);
+  return current;
+}
+
+plait_status plait_stream_set_current(plait_stream *stream) {
+  watch_thread_end();
+  make_current(stream ? stream : own);
+  return PLAIT_OK;
+}
+
+/* Under the process lock. */
+static void append(plait_stream *stream, plait_work *task) {
+  plait_work *tail = mark_get(&stream->tail);
+  task_depend(task, tail);
+  task_release(tail);
+  mark_set(&stream->tail, task_retain(task));
+  task_launch(task);
+}
+
+plait_status plait_stream_call(plait_stream *stream, plait_function function, void *argument) {
+  if (!stream || !function)
+    return is_null(__func__, stream ? "function" : "stream");
+  plait_work *task;
+  process_lock();
+  plait_status status = function_task_create(function, argument, &task);
+  if (!status)
+    append(stream, task);
+  process_unlock();
+  return status;
+}
+
+plait_status plait_stream_wait_work(plait_stream *stream, plait_work *work) {
+  static const task_class join_class = {0};
+  if (!stream || !work)
+    return is_null(__func__, stream ? "work" : "stream");
+  plait_work *join = task_create(&join_class, 0, 2);
+  if (!join)
+    return error_no_memory();
+  process_lock();
+  task_depend(join, work);
+  append(stream, join);
+  process_unlock();
+  return PLAIT_OK;
+}
+
+plait_status plait_stream_wait_event(plait_stream *stream, plait_event *event) {
+  if (!stream || !event)
+    return is_null(__func__, stream ? "event" : "stream");
+  plait_work *marked = mark_get(&event->mark);
+  plait_status status = marked ? plait_stream_wait_work(stream, marked) : PLAIT_OK;
+  task_release(marked);
+  return status;
+}
+
+plait_status plait_stream_test(plait_stream *stream) {
+  return stream ? mark_test(&stream->tail) : is_null(__func__, "stream");
+}
+
+plait_status plait_stream_synchronize(plait_stream *stream) {
+  if (!stream)
+    return is_null(__func__, "stream");
+  plait_work *tail = mark_get(&stream->tail);
+  if (!tail)
+    return PLAIT_OK;
+  plait_status status = task_wait(tail, INFINITY);
+  process_lock();
+  if (atomic_load(&stream->tail) == tail)
+    mark_set(&stream->tail, NULL);
+  process_unlock();
+  task_release(tail);
+  return status;
+}
+
+plait_status plait_event_create(plait_event **event) {
+  if (!event)
+    return is_null(__func__, "event");
+  *event = malloc(sizeof **event);
+  if (!*event)
+    return error_no_memory();
+  atomic_init(&(*event)->mark, NULL);
+  return PLAIT_OK;
+}
+
+void plait_event_destroy(plait_event *event) {
+  if (event)
+    mark_set(&event->mark, NULL);
+  free(event);
+}
+
+plait_status plait_event_record(plait_event *event, plait_stream *stream) {
+  if (!event || !stream)
+    return is_null(__func__, event ? "stream" : "event");
+  process_lock();
+  mark_set(&event->mark, mark_get(&stream->tail));
+  process_unlock();
+  return PLAIT_OK;
+}
+
+plait_status plait_event_test(plait_event *event) {
+  return event ? mark_test(&event->mark) : is_null(__func__, "event");
+}
+
+plait_status plait_event_synchronize(plait_event *event) {
+  if (!event)
+    return is_null(__func__, "event");
+  plait_work *marked = mark_get(&event->mark);
+  return marked ? plait_wait(marked) : PLAIT_OK;
+}

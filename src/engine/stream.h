@@ -1,0 +1,10 @@
+/* What calls need to know of the current stream. */
+#ifndef PLAIT_ENGINE_STREAM_H
+#define PLAIT_ENGINE_STREAM_H
+
+#include "engine/task.h"
+
+/* A reference to the task that a new call of this thread must follow, or NULL if it may start now. */
+plait_work *stream_current_tail(void);
+
+#endif

@@ -1,0 +1,143 @@
+/* Creates tasks, joins them by edges and passes their ends on. */
+#include "engine/task.h"
+
+#include "base/error.h"
+#include "base/process.h"
+
+#include <plait/stream.h>
+#include <stdlib.h>
+#include <string.h>
+
+plait_work *task_create(const task_class *class, size_t payload_bytes, size_t edge_count) {
+  size_t edges_at = sizeof(plait_work) + (payload_bytes + 15) / 16 * 16;
+  plait_work *task = malloc(edges_at + edge_count * sizeof(task_edge));
+  if (!task)
+    return NULL;
+  *task = (plait_work){.class = class, .generation = process_generation, .blockers = 1};
+  task->free_edge = (task_edge *)(void *)((char *)task + edges_at);
+  outcome_init(&task->outcome);
+  atomic_init(&task->references, 1);
+  list_init(&task->dependents);
+  return task;
+}
+
+plait_work *task_retain(plait_work *task) {
+  if (task)
+    atomic_fetch_add_explicit(&task->references, 1, memory_order_relaxed);
+  return task;
+}
+
+void task_release(plait_work *task) {
+  if (!task || atomic_fetch_sub_explicit(&task->references, 1, memory_order_acq_rel) != 1)
+    return;
+  if (task->class->destroy)
+    task->class->destroy(task);
+  free(task->error);
+  free(task);
+}
+
+static void inherit(plait_work *task, plait_work *before) {
+  plait_status status = outcome_get(&before->outcome);
+  if (status && !task->inherited && !outcome_known(&task->outcome)) {
+    task->inherited = status;
+    task->error = before->error ? strdup(before->error) : NULL;
+  }
+}
+
+void task_depend(plait_work *task, plait_work *before) {
+  if (!before)
+    return;
+  if (outcome_known(&before->outcome)) {
+    inherit(task, before);
+    return;
+  }
+  task_edge *edge = task->free_edge++;
+  edge->dependent = task_retain(task);
+  list_append(&before->dependents, &edge->node);
+  task->blockers++;
+}
+
+/* True for a join that has now ended. */
+static bool unblock(plait_work *task) {
+  if (--task->blockers > 0 || outcome_known(&task->outcome))
+    return false;
+  if (task->class->start)
+    task->class->start(task);
+  else
+    outcome_set(&task->outcome, task->inherited);
+  return !task->class->start;
+}
+
+/* A loop, since a stream can be a chain of a million joins. */
+static void pass_on(plait_work *first) {
+  for (plait_work *ended = first; ended;) {
+    plait_work *task = ended;
+    ended = task->next_ended;
+    for (list *edge; (edge = list_take(&task->dependents));) {
+      plait_work *dependent = container_of(edge, task_edge, node)->dependent;
+      inherit(dependent, task);
+      if (unblock(dependent)) {
+        dependent->next_ended = ended;
+        ended = dependent;
+      }
+      task_release(dependent);
+    }
+    task_release(task);
+  }
+}
+
+void task_launch(plait_work *task) {
+  if (unblock(task))
+    pass_on(task);
+}
+
+void task_end(plait_work *task, plait_status status, const char *error) {
+  process_lock();
+  if (error) {
+    free(task->error);
+    task->error = strdup(error);
+  }
+  outcome_set(&task->outcome, status);
+  pass_on(task);
+  process_unlock();
+}
+
+plait_status task_status(plait_work *task) {
+  plait_status status = outcome_get(&task->outcome);
+  if (status == PLAIT_PENDING && task->generation != process_generation)
+    return error_set(PLAIT_ERROR_ARGUMENT, "this work belongs to the process that forked this one");
+  if (status != PLAIT_OK && status != PLAIT_PENDING)
+    error_write("%s", task->error ? task->error : plait_status_name(status));
+  return status;
+}
+
+plait_status task_wait(plait_work *task, double deadline) {
+  if (task_status(task) == PLAIT_PENDING && task->class->await)
+    task->class->await(task, deadline);
+  plait_status status;
+  while ((status = task_status(task)) == PLAIT_PENDING && clock_now() < deadline)
+    outcome_sleep(&task->outcome, deadline);
+  return status;
+}
+
+static plait_status no_work(const char *function) {
+  return error_set(PLAIT_ERROR_ARGUMENT, "%s: work is NULL; pass the handle that an asynchronous call gave", function);
+}
+
+plait_status plait_wait(plait_work *work) {
+  if (!work)
+    return no_work(__func__);
+  plait_status status = task_wait(work, INFINITY);
+  task_release(work);
+  return status;
+}
+
+void plait_work_release(plait_work *work) { task_release(work); }
+
+plait_status plait_work_test(plait_work *work) { return work ? task_status(work) : no_work(__func__); }
+
+plait_status plait_work_wait_for(plait_work *work, double seconds) {
+  if (!(seconds >= 0))
+    return error_set(PLAIT_ERROR_ARGUMENT, "%s: the time is %g s; it must be 0 or more", __func__, seconds);
+  return work ? task_wait(work, clock_now() + seconds) : no_work(__func__);
+}

@@ -1,0 +1,104 @@
+/* Makes and closes teams. Neither needs a peer's help: what a faster peer has said waits in the team's channels, and a
+ * closed channel stays, to swallow late frames, until the peer has left too. */
+#include "engine/notice.h"
+
+#include <stdlib.h>
+
+static void catch_up(team *team, channel *channel) {
+  list early;
+  list_init(&early);
+  for (list *node; (node = list_take(&channel->inbox));)
+    list_append(&early, node);
+  for (list *node; (node = list_take(&early));)
+    channel_deliver(team->engine, channel, container_of(node, parcel, node));
+  team->has_lost_member |= member_lost(team, channel->member);
+  if (channel->report && !team->status)
+    report_check(team, channel);
+  if (channel->early)
+    revocation_apply(team, channel->early);
+}
+
+static bool open_channels(team *team, const int *members) {
+  engine *engine = team->engine;
+  for (int member = 0; member < team->size; member++)
+    if (!(team->channels[member] = channel_open(engine, &engine->peers[members[member]], team->id)))
+      return false;
+  for (int member = 0; member < team->size; member++) {
+    team->channels[member]->team = team;
+    team->channels[member]->member = member;
+  }
+  list_append(&engine->teams, &team->node);
+  for (int member = 0; member < team->size; member++)
+    catch_up(team, team->channels[member]);
+  return true;
+}
+
+plait_status team_create(engine *engine, uint64_t id, const char *name, const int *members, int size, int rank,
+                         double timeout, team **created) {
+  team *team = malloc(sizeof *team + (size_t)size * sizeof(channel *));
+  if (!team)
+    return error_no_memory();
+  *team = (struct team){.engine = engine, .id = id, .name = name, .rank = rank, .size = size, .timeout = timeout};
+  list_init(&team->collectives);
+  list_init(&team->messages);
+  engine_enter(engine);
+  bool opened = !engine->out_of_memory && open_channels(team, members);
+  engine_leave(engine);
+  if (!opened) {
+    free(team);
+    return error_no_memory();
+  }
+  *created = team;
+  return PLAIT_OK;
+}
+
+void team_set_timeout(team *team, double seconds) { team->timeout = seconds; }
+
+static const operation *first_unfinished(team *team) {
+  list *queue = list_empty(&team->collectives) ? &team->messages : &team->collectives;
+  return list_empty(queue) ? NULL : container_of(queue->next, operation, queued);
+}
+
+static plait_status linger(team *team, double deadline) {
+  outcome emptied;
+  outcome_init(&emptied);
+  team->emptied = &emptied;
+  engine_await(team->engine, &emptied, deadline, NULL, NULL);
+  engine_enter(team->engine);
+  team->emptied = NULL;
+  const operation *unfinished = first_unfinished(team);
+  if (!unfinished)
+    return PLAIT_OK;
+  text what = {0};
+  text_add(&what, "left the group and cancelled its unfinished ");
+  operation_add_label(&what, unfinished);
+  team_give_up(team, PLAIT_ERROR_RANK_LEFT, what.chars, NULL);
+  return team_status(team);
+}
+
+plait_status team_close(team *team, double deadline) {
+  engine *engine = team->engine;
+  engine_enter(engine);
+  plait_status status = first_unfinished(team) ? linger(team, deadline) : PLAIT_OK;
+  while (peer_receive(engine, team->channels[team->rank]->peer)) {
+  }
+  mailbox_destroy(team);
+  for (int member = 0; member < team->size; member++) {
+    channel *channel = team->channels[member];
+    report_send(team, channel, REPORT_LEAVING);
+    if (member == team->rank || member_lost(team, member)) {
+      channel_destroy(engine, channel);
+    } else {
+      channel_empty(engine, channel);
+      channel->team = NULL;
+      channel->closed = true;
+    }
+  }
+  list_remove(&team->node);
+  engine_leave(engine);
+  free(team->history);
+  free(team->cause);
+  free(team->faulty);
+  free(team);
+  return status;
+}

@@ -1,0 +1,118 @@
+/* A thread's open batch of calls. */
+#include "engine/stream.h"
+#include "group/request.h"
+
+#include <stdlib.h>
+
+typedef struct batch {
+  prepared *calls;
+  size_t count, capacity;
+  plait_status refusal;
+  char error[ERROR_BYTES];
+} batch;
+
+static _Thread_local batch *open_batch;
+
+bool batch_is_open(void) { return open_batch != NULL; }
+
+plait_status plait_batch_begin(void) {
+  if (open_batch)
+    return error_set(PLAIT_ERROR_ARGUMENT, "%s: this thread has a batch open already, and batches do not nest",
+                     __func__);
+  open_batch = calloc(1, sizeof *open_batch);
+  return open_batch ? PLAIT_OK : error_no_memory();
+}
+
+static plait_status note(batch *batch, request *request, plait_work **work) {
+  plait_status status = request_check(request);
+  if (status)
+    return status;
+  if (work)
+    return error_set(PLAIT_ERROR_ARGUMENT,
+                     "a call in a batch must pass NULL for work; plait_batch_end gives the handle");
+  if (batch->count == batch->capacity) {
+    size_t capacity = 2 * batch->capacity + 16;
+    prepared *larger = reallocarray(batch->calls, capacity, sizeof *larger);
+    if (!larger)
+      return request_no_memory(request->group);
+    batch->calls = larger;
+    batch->capacity = capacity;
+  }
+  operation *operation = request_prepare(request, 0, NULL);
+  if (!operation)
+    return request_no_memory(request->group);
+  batch->calls[batch->count++] = (prepared){request->group, operation};
+  return PLAIT_OK;
+}
+
+plait_status batch_add(request *request, plait_work **work) {
+  plait_status status = note(open_batch, request, work);
+  if (status && !open_batch->refusal) {
+    open_batch->refusal = status;
+    memcpy(open_batch->error, plait_last_error(), strlen(plait_last_error()) + 1);
+  }
+  return status;
+}
+
+/* False if memory ran out; the calls are then still whole, if not all fused. */
+static bool fuse_all(batch *batch) {
+  size_t kept = 0;
+  bool fits = true;
+  for (size_t next = 0; next < batch->count;) {
+    prepared fused = batch->calls[next];
+    size_t taken = fits ? fuse(batch->calls + next, batch->count - next, &fused) : 0;
+    fits = taken > 0;
+    next += fits ? taken : 1;
+    batch->calls[kept++] = fused;
+  }
+  batch->count = kept;
+  return fits;
+}
+
+static plait_work *join_all(const batch *batch) {
+  operation **operations = calloc(batch->count + 1, sizeof(operation *));
+  if (!operations)
+    return NULL;
+  for (size_t i = 0; i < batch->count; i++)
+    operations[i] = batch->calls[i].operation;
+  plait_work *join = operations_join(operations, batch->count);
+  free(operations);
+  return join;
+}
+
+static plait_status start_all(batch *batch, plait_work **handle) {
+  if (batch->refusal)
+    return error_set(batch->refusal, "%s", batch->error);
+  if (!fuse_all(batch) || !(*handle = join_all(batch))) {
+    for (size_t i = 0; i < batch->count; i++)
+      request_no_memory(batch->calls[i].group);
+    return error_no_memory();
+  }
+  plait_work *after = stream_current_tail();
+  for (size_t i = 0; i < batch->count; i++)
+    request_submit(batch->calls[i], after);
+  task_release(after);
+  batch->count = 0;
+  return PLAIT_OK;
+}
+
+plait_status plait_batch_end(plait_work **work) {
+  batch *batch = open_batch;
+  plait_work *handle = NULL;
+  if (work)
+    *work = NULL;
+  if (!batch)
+    return error_set(PLAIT_ERROR_ARGUMENT, "%s: this thread has no batch open; call plait_batch_begin first", __func__);
+  open_batch = NULL;
+  plait_status status = start_all(batch, &handle);
+  for (size_t i = 0; i < batch->count; i++)
+    task_release(batch->calls[i].operation->work);
+  free(batch->calls);
+  free(batch);
+  if (status)
+    return status;
+  if (!work)
+    return plait_wait(handle);
+  *work = handle;
+  return PLAIT_OK;
+}

@@ -1,0 +1,224 @@
+/* Checks a request's arguments. */
+#include "base/process.h"
+#include "group/request.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define REFUSE(...) error_set(PLAIT_ERROR_ARGUMENT, __VA_ARGS__)
+
+/* More than any address space holds, and small enough for no sum or product below to wrap. */
+#define MAX_ELEMENTS ((size_t)1 << 56)
+
+static plait_status refuse_op(const call *call) {
+  const char *type = plait_dtype_name((plait_dtype)call->dtype);
+  text allowed = {0};
+  for (unsigned kind = 0; kind < OP_KIND_COUNT; kind++)
+    if (dtype_op_kinds[call->dtype] >> kind & 1)
+      text_add(&allowed, "%s%s", allowed.length ? ", " : "",
+               plait_op_name(kind == OP_PREMUL ? plait_op_premul(1) : kind));
+  if (op_kind(call->op) == OP_KIND_COUNT)
+    return REFUSE("%" PRIu64 " is no reduction; %s has %s", call->op, type, allowed.chars);
+  return REFUSE("%s has no %s; it has %s", type, plait_op_name(call->op), allowed.chars);
+}
+
+static plait_status check_uneven(layout *layout, const char *side, int size) {
+  if (!layout->counts)
+    return REFUSE("the %s's counts are NULL; they need an entry for each of the %d ranks", side, size);
+  for (int block = 0; block < size; block++) {
+    size_t count = layout->counts[block], offset = count && layout->offsets ? layout->offsets[block] : 0;
+    layout->total += count;
+    if (count > MAX_ELEMENTS || layout->total > MAX_ELEMENTS || offset > MAX_ELEMENTS)
+      return REFUSE("the %s's block %d, %zu elements at offset %zu, lies beyond any address", side, block, count,
+                    offset);
+  }
+  return PLAIT_OK;
+}
+
+static plait_status check_side(layout *layout, shape shape, const char *side, const request *request) {
+  int size = request->group->size;
+  size_t elements = layout->stride;
+  if (shape == SHAPE_BLOCK_PER_RANK && request->order.call.form == CALL_UNEVEN) {
+    plait_status status = check_uneven(layout, side, size);
+    if (status)
+      return status;
+  } else if (unlikely(
+                 (shape == SHAPE_BLOCK_PER_RANK && __builtin_mul_overflow(layout->stride, (size_t)size, &elements)) ||
+                 elements > MAX_ELEMENTS)) {
+    return REFUSE("a count of %zu is more than any memory holds", layout->stride);
+  }
+  if (unlikely(!layout->base && layout->total > 0))
+    return REFUSE("the %s is NULL, but is to hold %zu elements", side, layout->total);
+  return PLAIT_OK;
+}
+
+/* The offset of a block in a layout as the user gave it. */
+static size_t offset_of(const layout *layout, int block) {
+  if (!layout->counts || layout->offsets)
+    return layout_offset(layout, block);
+  size_t offset = 0;
+  for (int before = 0; before < block; before++)
+    offset += layout->counts[before];
+  return offset;
+}
+
+typedef struct span {
+  uintptr_t begin, end;
+  bool written;
+} span;
+
+static int compare_spans(const void *left, const void *right) {
+  uintptr_t a = ((const span *)left)->begin, b = ((const span *)right)->begin;
+  return (a > b) - (a < b);
+}
+
+static span *list_spans(span *next, const layout *layout, int size, size_t element_bytes, bool written) {
+  int blocks = layout->counts && layout->offsets ? size : 1;
+  for (int block = 0; block < blocks; block++) {
+    size_t count = blocks == 1 ? layout->total : layout->counts[block];
+    uintptr_t begin = (uintptr_t)layout->base + (count ? offset_of(layout, block) * element_bytes : 0);
+    if (count > 0)
+      *next++ = (span){begin, begin + count * element_bytes, written};
+  }
+  return next;
+}
+
+/* Blocks that are only read may overlap one another. */
+static plait_status find_overlap(const layout *read, const layout *written, int size, size_t element_bytes,
+                                 bool *found) {
+  span *spans = calloc(2 * (size_t)size, sizeof *spans);
+  if (!spans)
+    return error_no_memory();
+  span *end = list_spans(list_spans(spans, read, size, element_bytes, false), written, size, element_bytes, true);
+  qsort(spans, (size_t)(end - spans), sizeof *spans, compare_spans);
+  uintptr_t used_until = 0, written_until = 0;
+  for (const span *span = spans; span < end; span++) {
+    *found |= span->begin < (span->written ? used_until : written_until);
+    used_until = span->end > used_until ? span->end : used_until;
+    written_until = span->written ? span->end : written_until;
+  }
+  free(spans);
+  return PLAIT_OK;
+}
+
+static bool same_blocks(const layout *a, const layout *b, int size) {
+  size_t end = 0;
+  for (int block = 0; a->counts && block < size; end += a->counts[block++])
+    if (a->counts[block] != b->counts[block] ||
+        (a->counts[block] && (a->offsets ? a->offsets[block] : end) != (b->offsets ? b->offsets[block] : end)))
+      return false;
+  return true;
+}
+
+static bool is_block_of(const layout *own, const layout *all, int rank, size_t element_bytes) {
+  return (uintptr_t)own->base == (uintptr_t)all->base + offset_of(all, rank) * element_bytes;
+}
+
+static plait_status check_placement(request *request, const collective_traits *traits) {
+  order *order = &request->order;
+  const layout *input = &order->input, *output = &order->output;
+  int rank = request->group->rank, size = request->group->size;
+  size_t element_bytes = dtype_bytes[order->call.dtype];
+  if (traits->input == traits->output)
+    order->in_place = input->base == output->base && same_blocks(input, output, size);
+  else if (traits->input == SHAPE_OWN_BLOCK)
+    order->in_place = is_block_of(input, output, rank, element_bytes);
+  else
+    order->in_place = is_block_of(output, input, rank, element_bytes);
+
+  bool overlap = false;
+  if (order->call.form == CALL_UNEVEN) {
+    /* In place, the smaller buffer is one of the larger one's blocks, and is left out. */
+    const layout nothing = {0};
+    const layout *larger = traits->output == SHAPE_BLOCK_PER_RANK ? output : input;
+    if (find_overlap(order->in_place ? &nothing : input, order->in_place ? larger : output, size, element_bytes,
+                     &overlap))
+      return request_no_memory(request->group);
+  } else if (!order->in_place) {
+    uintptr_t in = (uintptr_t)input->base, out = (uintptr_t)output->base;
+    overlap = in < out + output->total * element_bytes && out < in + input->total * element_bytes && input->total &&
+              output->total;
+  }
+  if (unlikely(overlap))
+    return REFUSE("the output at %p overlaps itself or the input at %p. In place, they are the same, or the smaller is "
+                  "this rank's block of the larger",
+                  (void *)output->base, (void *)input->base);
+  return PLAIT_OK;
+}
+
+/* Where one side has the counts of all ranks, the other is this rank's block. */
+static plait_status complete_uneven(request *request, const collective_traits *traits) {
+  order *order = &request->order;
+  if (traits->input == traits->output)
+    return PLAIT_OK;
+  layout *own = traits->input == SHAPE_OWN_BLOCK ? &order->input : &order->output;
+  const size_t *counts = (traits->input == SHAPE_OWN_BLOCK ? &order->output : &order->input)->counts;
+  int rank = request->group->rank;
+  if (counts && traits->rooted == ROOTED_NEITHER) {
+    *own = layout_whole(own->base, counts[rank]);
+    for (int block = 0; block < request->group->size; block++) {
+      order->call.count += counts[block];
+      order->call.counts_hash = hash_add(order->call.counts_hash, counts[block]) | 1;
+    }
+  } else if (counts && counts[rank] != own->total) {
+    return REFUSE("the root's own count is %zu, but counts[%d] is %zu", own->total, rank, counts[rank]);
+  }
+  return PLAIT_OK;
+}
+
+static plait_status check_collective(request *request) {
+  order *order = &request->order;
+  const call *call = &order->call;
+  const collective_traits *traits = &collectives[call->collective];
+  shape input = traits->input, output = traits->output;
+  if (unlikely(traits->reduces && !(dtype_op_kinds[call->dtype] >> op_kind(call->op) & 1)))
+    return refuse_op(call);
+  if (unlikely(call->root < 0 || call->root >= request->group->size))
+    return REFUSE("the root is %d; it must be a rank from 0 to %d", call->root, request->group->size - 1);
+  if (traits->rooted != ROOTED_NEITHER && call->root != request->group->rank) {
+    *(traits->rooted == ROOTED_INPUT ? &order->input : &order->output) = (layout){0};
+    *(traits->rooted == ROOTED_INPUT ? &input : &output) = SHAPE_NONE;
+  }
+  plait_status status = call->form == CALL_UNEVEN ? complete_uneven(request, traits) : PLAIT_OK;
+  if (!status)
+    status = check_side(&order->input, input, "input", request);
+  if (!status)
+    status = check_side(&order->output, output, "output", request);
+  return status || input == SHAPE_NONE || output == SHAPE_NONE ? status : check_placement(request, traits);
+}
+
+static plait_status check_message(request *request) {
+  order *order = &request->order;
+  int other = order->call.root, size = request->group->size;
+  bool sends = order->kind == OPERATION_SEND;
+  if (other >= size || other < (sends ? 0 : PLAIT_ANY_SOURCE))
+    return REFUSE("the %s is %d; it must be a rank from 0 to %d%s", sends ? "destination" : "source", other, size - 1,
+                  sends ? "" : ", or PLAIT_ANY_SOURCE");
+  if (order->tag < 0)
+    return REFUSE("the tag is %d; it must be 0 or more", order->tag);
+  return check_side(&order->input, SHAPE_WHOLE, "buffer", request);
+}
+
+static plait_status explain(const request *request, plait_status status) {
+  text name = {0};
+  if (request->order.kind == OPERATION_COLLECTIVE)
+    call_add_name(&name, &request->order.call);
+  else
+    text_add(&name, request->order.kind == OPERATION_SEND ? "send" : "recv");
+  if (group_check(request->group, name.chars))
+    return PLAIT_ERROR_ARGUMENT;
+  return error_set(status, "%s on group \"%s\": %s", name.chars, request->group->name, plait_last_error());
+}
+
+plait_status request_check(request *request) {
+  plait_status status = PLAIT_ERROR_ARGUMENT;
+  if (unlikely(!request->group || request->group->generation != process_generation))
+    return explain(request, status);
+  if (unlikely((unsigned)request->dtype >= DTYPE_COUNT)) {
+    error_write("%d is no type; they run from PLAIT_BOOL (0) to PLAIT_C128 (%d)", (int)request->dtype, PLAIT_C128);
+    return explain(request, status);
+  }
+  request->order.call.dtype = (uint8_t)request->dtype;
+  status = request->order.kind == OPERATION_COLLECTIVE ? check_collective(request) : check_message(request);
+  return unlikely(status) ? explain(request, status) : PLAIT_OK;
+}

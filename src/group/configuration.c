@@ -1,0 +1,90 @@
+/* Checks settings against each other, against this machine and against other ranks'. */
+#include "group/configuration.h"
+
+#include "base/settings.h"
+#include "base/socket.h"
+#include "control/hosted_store.h"
+#include "control/roster.h"
+
+#include <inttypes.h>
+
+#define REFUSE(...) error_set(PLAIT_ERROR_SETTING, __VA_ARGS__)
+
+enum { MIN_TILE_BYTES = 256, MAX_TILE_BYTES = 128 << 10 };
+
+const char *plait_version(void) { return PLAIT_VERSION; }
+
+const char *plait_isa_name(int index) {
+  const kernel_set *set = index >= 0 ? kernel_set_at(index) : NULL;
+  return set ? set->name : NULL;
+}
+
+static const char *isa_choice(int index) { return index ? plait_isa_name(index - 1) : "auto"; }
+
+static plait_status check_place_in_job(plait_options *options) {
+  if (options->rank < 0 && options->size <= 1 && !options->store) {
+    options->rank = 0;
+    options->size = options->size < 0 ? 1 : options->size;
+  }
+  if (options->rank < 0 || options->size < 0)
+    return REFUSE("%s is not set, as a variable or an option; a job needs both PLAIT_RANK and PLAIT_SIZE",
+                  options->rank < 0 ? "PLAIT_RANK" : "PLAIT_SIZE");
+  if (options->size < 1 || options->size > MAX_RANKS)
+    return REFUSE("PLAIT_SIZE: %d is not from 1 to %d", options->size, MAX_RANKS);
+  if (options->rank >= options->size)
+    return REFUSE("PLAIT_RANK: %d is not from 0 to %d, in a job of %d", options->rank, options->size - 1,
+                  options->size);
+  if (options->store && (!options->store->set || !options->store->get))
+    return error_set(PLAIT_ERROR_ARGUMENT, "the store's %s function is NULL", options->store->set ? "get" : "set");
+  if (options->store)
+    return PLAIT_OK;
+  if (!options->rendezvous && options->size > 1)
+    return REFUSE("a job of %d ranks needs a store or PLAIT_RENDEZVOUS; `plait run` provides one", options->size);
+  char name[SOCKET_NAME_BYTES];
+  return options->rendezvous ? hosted_store_name(options->rendezvous, name) : PLAIT_OK;
+}
+
+plait_status configuration_read(const plait_options *given, configuration *configuration) {
+  plait_options *options = &configuration->options;
+  plait_status status = settings_resolve(given, options);
+  if (!status)
+    status = check_place_in_job(options);
+  if (!status)
+    status = group_check_name(options->name);
+  if (status)
+    return status;
+  if (options->timeout == 0)
+    return REFUSE("PLAIT_TIMEOUT: 0 would fail every call; use a time above 0, or never");
+  if (options->tile != 0 && (options->tile < MIN_TILE_BYTES || options->tile > MAX_TILE_BYTES))
+    return REFUSE("PLAIT_TILE: %" PRId64 " is neither 0 nor from %d to %d", options->tile, MIN_TILE_BYTES,
+                  MAX_TILE_BYTES);
+  configuration->overrides.tile_bytes = (size_t)options->tile;
+  if (selection_parse(options->algorithm, &configuration->overrides))
+    return REFUSE("PLAIT_ALGORITHM: %s", plait_last_error());
+  int isa;
+  if (text_choose(options->isa, strlen(options->isa), isa_choice, &isa))
+    return REFUSE("PLAIT_ISA: %s, which this CPU can run", plait_last_error());
+  configuration->kernels = kernel_set_at(isa ? isa - 1 : 0);
+  return PLAIT_OK;
+}
+
+plait_status plait_settings_check(void) {
+  configuration configuration;
+  return configuration_read(NULL, &configuration);
+}
+
+static const char *imposed_name(algorithm_id id) {
+  const char *name = plait_algorithm_name((int)id);
+  return name ? name : "auto";
+}
+
+plait_status configuration_compare(const selection_overrides *first, const selection_overrides *other, int other_rank) {
+  if (first->tile_bytes != other->tile_bytes)
+    return REFUSE("PLAIT_TILE is %zu on rank 0 and %zu on rank %d; it must be the same on all", first->tile_bytes,
+                  other->tile_bytes, other_rank);
+  for (int collective = 0; collective < COLLECTIVE_COUNT; collective++)
+    if (first->algorithm[collective] != other->algorithm[collective])
+      return REFUSE("PLAIT_ALGORITHM has %s on rank 0 and %s on rank %d; it must be the same on all",
+                    imposed_name(first->algorithm[collective]), imposed_name(other->algorithm[collective]), other_rank);
+  return PLAIT_OK;
+}

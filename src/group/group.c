@@ -1,0 +1,148 @@
+/* A group's life and state. */
+#include "group/group.h"
+
+#include "base/process.h"
+
+#include <search.h>
+#include <stdlib.h>
+
+plait_status group_check(const plait_group *group, const char *function) {
+  if (!group)
+    return error_set(PLAIT_ERROR_ARGUMENT, "%s: the group is NULL", function);
+  if (group->generation != process_generation)
+    return error_set(PLAIT_ERROR_ARGUMENT, "%s: group \"%s\" belongs to the process that forked this one", function,
+                     group->name);
+  return PLAIT_OK;
+}
+
+plait_status group_check_name(const char *name) {
+  if (name && strnlen(name, MAX_NAME_BYTES + 1) > MAX_NAME_BYTES)
+    return error_set(PLAIT_ERROR_ARGUMENT, "the group's name \"%.40s...\" is longer than %d bytes", name,
+                     MAX_NAME_BYTES);
+  return PLAIT_OK;
+}
+
+plait_status group_create(job *job, uint64_t id, const char *name, int *members, int size, int rank, double timeout,
+                          plait_group **created) {
+  size_t name_bytes = strlen(name) + 1;
+  plait_group *group = malloc(sizeof *group + name_bytes);
+  if (!group) {
+    free(members);
+    return error_no_memory();
+  }
+  *group = (plait_group){.job = job,
+                         .engine = job->engine,
+                         .generation = process_generation,
+                         .rank = rank,
+                         .size = size,
+                         .id = id,
+                         .timeout = timeout,
+                         .members = members};
+  memcpy(group->name, name, name_bytes);
+  selection_init(&group->selection, size, job->crowded, job->max_tile_bytes, &job->overrides);
+  plait_status status = team_create(job->engine, id, group->name, members, size, rank, timeout, &group->team);
+  if (status) {
+    free(members);
+    free(group);
+    return status;
+  }
+  process_lock();
+  list_append(&job->groups, &group->node);
+  process_unlock();
+  *created = group;
+  return PLAIT_OK;
+}
+
+static plait_status destroy(plait_group *group, double deadline) {
+  job *job = group->job;
+  plait_status status = team_close(group->team, deadline);
+  process_lock();
+  list_remove(&group->node);
+  bool last = list_empty(&job->groups);
+  process_unlock();
+  for (int id = 0; id < ALGORITHM_COUNT; id++) {
+    int roots = collectives[algorithms[id].collective].rooted == ROOTED_NEITHER ? 1 : group->size;
+    for (int root = 0; group->plans[id] && root < roots; root++)
+      plan_destroy(group->plans[id][root]);
+    free(group->plans[id]);
+  }
+  tdestroy(group->children, free);
+  free(group->members);
+  free(group);
+  if (last)
+    job_destroy(job, deadline);
+  return status;
+}
+
+plait_status plait_group_destroy(plait_group *group) {
+  if (!group || group->generation != process_generation)
+    return PLAIT_OK;
+  return destroy(group, clock_now() + group->job->linger);
+}
+
+plait_status plait_finalize(plait_group *world) {
+  if (!world || world->generation != process_generation)
+    return world ? PLAIT_OK : group_check(world, __func__);
+  job *job = world->job;
+  double deadline = clock_now() + job->linger;
+  plait_status result = PLAIT_OK;
+  for (bool last = false; !last;) {
+    process_lock();
+    plait_group *newest = container_of(job->groups.previous, plait_group, node);
+    last = job->groups.next == &newest->node;
+    process_unlock();
+    plait_status status = destroy(newest, deadline);
+    result = status ? status : result;
+  }
+  return result;
+}
+
+int plait_rank(const plait_group *group) { return group ? group->rank : -1; }
+
+int plait_size(const plait_group *group) { return group ? group->size : -1; }
+
+const char *plait_group_name(const plait_group *group) { return group ? group->name : ""; }
+
+plait_status plait_group_set_timeout(plait_group *group, double seconds) {
+  plait_status status = group_check(group, __func__);
+  if (status)
+    return status;
+  if (!(seconds > 0))
+    return error_set(PLAIT_ERROR_ARGUMENT, "%s: the timeout is %g s; it must be above 0, or INFINITY", __func__,
+                     seconds);
+  engine_enter(group->engine);
+  group->timeout = seconds;
+  team_set_timeout(group->team, seconds);
+  engine_leave(group->engine);
+  return PLAIT_OK;
+}
+
+plait_status plait_group_abort(plait_group *group, const char *reason) {
+  plait_status status = group_check(group, __func__);
+  if (status)
+    return status;
+  engine *engine = group->engine; /* a thread that this wakes may destroy the group */
+  engine_enter(engine);
+  team_give_up(group->team, PLAIT_ERROR_ABORTED, "aborted the group", reason);
+  engine_leave(engine);
+  return PLAIT_OK;
+}
+
+plait_status plait_group_status(plait_group *group) {
+  plait_status status = group_check(group, __func__);
+  if (status)
+    return status;
+  engine_enter(group->engine);
+  status = team_status(group->team);
+  engine_leave(group->engine);
+  return status;
+}
+
+int plait_group_faulty_ranks(plait_group *group, int *ranks, int capacity) {
+  if (group_check(group, __func__))
+    return 0;
+  engine_enter(group->engine);
+  int count = team_faulty_ranks(group->team, ranks, ranks ? capacity : 0);
+  engine_leave(group->engine);
+  return count;
+}

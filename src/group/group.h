@@ -1,0 +1,50 @@
+/* Jobs and their groups. */
+#ifndef PLAIT_GROUP_GROUP_H
+#define PLAIT_GROUP_GROUP_H
+
+#include "algorithm/selection.h"
+#include "engine/engine.h"
+
+#include <plait.h>
+
+/* One plait_init. It lasts as long as any of its groups. */
+typedef struct job {
+  engine *engine;
+  selection_overrides overrides;
+  bool crowded;
+  size_t max_tile_bytes;
+  double linger;
+  list groups; /* under the process lock */
+} job;
+
+enum { MAX_NAME_BYTES = 255 };
+
+struct plait_group {
+  job *job;
+  engine *engine;
+  team *team;
+  unsigned generation;
+  int rank, size;
+  selection selection;
+  plan **plans[ALGORITHM_COUNT]; /* by root, made on first use; under the engine's lock */
+
+  list node;
+  uint64_t id;
+  _Atomic double timeout;
+  void *children; /* a tsearch tree that counts the groups made from this one; under the process lock */
+  int *members;   /* their ranks in the job */
+  char name[];
+};
+
+/* Takes members, also when it fails. */
+plait_status group_create(job *job, uint64_t id, const char *name, int *members, int size, int rank, double timeout,
+                          plait_group **group);
+
+/* Refuses NULL and a group from before a fork. */
+plait_status group_check(const plait_group *group, const char *function);
+
+plait_status group_check_name(const char *name);
+
+void job_destroy(job *job, double deadline);
+
+#endif
