@@ -1,7 +1,7 @@
 /* The plan checker: runs all ranks' plans on symbols, to show that they keep the rules of plan/plan.h and compute
  * their collective. Its time is about linear in the operands of the plans and the blocks of the buffers.
  *
- * One run, of one tile with one credit a link, stands for all the runs that the executor can make:
+ * One run, of one tile with two credits a link, stands for all the runs that the executor can make:
  *  - Any timing. Steps wait only for tiles and for room, so every order of them moves the same data.
  *  - Any number of tiles. The run leaves every link empty, so the next tile starts as this one did, and waits only for
  *    steps of earlier tiles.

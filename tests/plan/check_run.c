@@ -1,10 +1,11 @@
-/* The checker's second pass: runs one tile of all ranks' plans, on symbols, over links of one credit. */
+/* The checker's second pass: runs one tile of all ranks' plans, on symbols, over links with the fewest credits allowed.
+ */
 #include "check_symbol.h"
 
 #include <limits.h>
 #include <stdlib.h>
 
-enum { IN_FLIGHT = INT_MAX };
+enum { CREDITS = 2, IN_FLIGHT = INT_MAX };
 
 typedef struct tile {
   symbol data;
@@ -43,9 +44,20 @@ static tile **newest_tile(const run *run, int sender, int receiver) {
   return &run->newest[(size_t)sender * run->job->size + receiver];
 }
 
-static bool link_is_full(const run *run, int sender, int receiver) {
-  const tile *tile = *newest_tile(run, sender, receiver);
-  return tile && tile->received_in == IN_FLIGHT;
+static int tiles_in_flight(const run *run, int sender, int receiver) {
+  int count = 0;
+  for (const tile *tile = *newest_tile(run, sender, receiver); tile && tile->received_in == IN_FLIGHT;
+       tile = tile->earlier)
+    count++;
+  return count;
+}
+
+/* The link must have one. */
+static tile *oldest_in_flight(const run *run, int sender, int receiver) {
+  tile *tile = *newest_tile(run, sender, receiver);
+  while (tile->earlier && tile->earlier->received_in == IN_FLIGHT)
+    tile = tile->earlier;
+  return tile;
 }
 
 static cell *cell_of(const run *run, int rank, operand operand) {
@@ -73,7 +85,7 @@ static void wake(run *run, int rank) {
 static bool read_source(run *run, position at, operand source, int64_t length, symbol *data) {
   const job *job = run->job;
   if (source.place == PLACE_PEER) {
-    tile *tile = *newest_tile(run, source.index, at.rank);
+    tile *tile = oldest_in_flight(run, source.index, at.rank);
     tile->received_in = at.step;
     run->tiles_received++;
     wake(run, source.index);
@@ -167,7 +179,7 @@ static const operand *awaited_peer(const run *run, int rank) {
     const operand *peer = step_sources(plan, step) + state->ready_operands;
     bool is_source = state->ready_operands < step->source_count;
     if (peer->place == PLACE_PEER &&
-        (is_source ? !link_is_full(run, peer->index, rank) : link_is_full(run, rank, peer->index)))
+        (is_source ? tiles_in_flight(run, peer->index, rank) == 0 : tiles_in_flight(run, rank, peer->index) == CREDITS))
       return peer;
   }
   return NULL;
@@ -207,8 +219,8 @@ static bool check_all_ended(const run *run) {
 static bool check_links_are_empty(const run *run) {
   for (int sender = 0; run->tiles_received < run->tiles_sent && sender < run->job->size; sender++)
     for (int receiver = 0; receiver < run->job->size; receiver++)
-      if (link_is_full(run, sender, receiver))
-        return fault(run->job, (position){sender, (*newest_tile(run, sender, receiver))->sent_in},
+      if (tiles_in_flight(run, sender, receiver) > 0)
+        return fault(run->job, (position){sender, oldest_in_flight(run, sender, receiver)->sent_in},
                      "sends a tile that rank %d never receives", receiver);
   return true;
 }

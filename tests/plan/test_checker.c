@@ -170,7 +170,16 @@ static const example examples[] = {
    COLLECTIVE_ALLREDUCE, 2, .steps = {
      {0, IN(0), REDUCE, FROM(IN(0), RANK(1)), TO(OUT(0), RANK(1))},
      {1, IN(0), REDUCE, FROM(RANK(0), IN(0)), TO(OUT(0), RANK(0))}}},
-  {"both ranks send twice first", "rank 0 waits for ever for a credit from rank 1, which waits too",
+  {"both ranks send three tiles first",
+   "rank 0 waits for ever for a credit from rank 1, which waits too\nrank 0, step 2:",
+   COLLECTIVE_ALLREDUCE, 2, .slices = {3, 3}, .steps = {
+     {0, IN(0), COPY, FROM(IN(0)), TO(RANK(1))},
+     {0, IN(1), COPY, FROM(IN(1)), TO(RANK(1))},
+     {0, IN(2), COPY, FROM(IN(2)), TO(RANK(1))},
+     {1, IN(0), COPY, FROM(IN(0)), TO(RANK(0))},
+     {1, IN(1), COPY, FROM(IN(1)), TO(RANK(0))},
+     {1, IN(2), COPY, FROM(IN(2)), TO(RANK(0))}}},
+  {"both ranks may send two tiles first", NULL,
    COLLECTIVE_ALLREDUCE, 2, .slices = {2, 2}, .steps = {
      {0, IN(0), COPY, FROM(IN(0)), TO(RANK(1))},
      {0, IN(1), COPY, FROM(IN(1)), TO(RANK(1))},
@@ -183,7 +192,7 @@ static const example examples[] = {
   {"a tile is never sent", "rank 1 waits for ever for a tile from rank 0, which has ended",
    COLLECTIVE_BROADCAST, 2, .steps = {
      {1, OUT(0), COPY, FROM(RANK(0)), TO(OUT(0))}}},
-  /* The first tile comes out right, and the second would find no credit. */
+  /* The first tile comes out right, and later ones would run out of credits. */
   {"a tile is never received", "rank 1 sends a tile that rank 0 never receives",
    COLLECTIVE_BROADCAST, 2, .steps = {
      {0, IN(0), COPY, FROM(IN(0)), TO(RANK(1))},
