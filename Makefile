@@ -78,7 +78,8 @@ bench: all package ## race against the MPI libraries and Gloo; BENCH_FLAGS=--hel
 	$(python) -m bench --build $(BUILD) $(BENCH_FLAGS)
 
 venv: setup-python ## make or complete the Python environment VENV
-	$(python) -m pip --version >/dev/null 2>&1 || $(PYTHON) -m venv $(VENV)
+	@$(python) -m pip --version >/dev/null 2>&1 || \
+	  { echo "Making $(VENV). With PyTorch it takes some minutes and 6 GB."; $(PYTHON) -m venv $(VENV); }
 	$(python) -m pip install --quiet --no-compile --requirement scripts/requirements.txt
 
 package: setup-build venv ## install the Python package in VENV
