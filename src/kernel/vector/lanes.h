@@ -6,17 +6,24 @@
 #include <stdint.h>
 #include <string.h>
 
+/* A sanitizer's checks keep the compiler from folding the template's constants, and a copy of it for each kernel would
+ * then take many minutes to compile. */
+#ifdef KERNEL_SANITIZED
+#define INLINE static inline
+#else
 #define INLINE static inline __attribute__((always_inline))
+#endif
 #define OUTLINE static __attribute__((noinline))
 
 /* A loop over a few vectors, unrolled so that they stay in registers. Clang does that unasked; asked, it does so
  * before it knows count. */
-#ifdef __clang__
+#if defined(__clang__) || defined(KERNEL_SANITIZED)
 #define UNROLL
 #else
 #define UNROLL _Pragma("GCC unroll 4")
 #endif
-#define each_vector(i, count) UNROLL for (int i = 0; (i) < (count); (i)++) /* NOLINT(bugprone-macro-parentheses) */
+#define each_vector(i, count)                                                                                          \
+  UNROLL for (int i = 0, i##_end = (count); (i) < i##_end; (i)++) /* NOLINT(bugprone-macro-parentheses) */
 
 #define LANES(type, name) typedef type name##_lanes __attribute__((vector_size(VECTOR_BYTES)))
 LANES(int8_t, i8);
