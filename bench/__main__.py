@@ -7,6 +7,7 @@ import re
 import signal
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,12 +18,20 @@ from bench.page import replace_section
 from bench.process import progress
 from bench.suites import SUITES, Result
 
+QUIET_LOAD = 0.15  # of one CPU
+
 
 def cpu_model() -> str:
     """With family and model, since a virtual machine often gives one name to several generations."""
     fields = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
     numbers = [f"{key.split()[-1]} {fields[key]}" for key in ("cpu family", "model", "CPU part") if key in fields]
     return f"{fields.get('model name', platform.machine())} ({', '.join(numbers)})"
+
+
+def foreign_cpu_seconds() -> float:
+    """The host's busy time so far, less that of this process and its ended children."""
+    user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+    return (user + nice + system) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
 
 
 def measure(options: Options) -> Iterator[tuple[str, Result]]:
@@ -34,6 +43,7 @@ def measure(options: Options) -> Iterator[tuple[str, Result]]:
             progress(name)
             contestants = Contestants(options, Path(folder))
             ranks, cpus = SUITES[name].layout(options)
+            start, foreign = time.monotonic(), foreign_cpu_seconds()
             result = SUITES[name].measure(contestants, ranks, cpus)
             if result is None:
                 progress("  nothing to measure with these sizes and contestants")
@@ -41,6 +51,7 @@ def measure(options: Options) -> Iterator[tuple[str, Result]]:
             results[name] = result | {
                 "ranks": ranks,
                 "cpus": cpus,
+                "foreign_load": (foreign_cpu_seconds() - foreign) / (time.monotonic() - start),
                 "cpu_model": cpu_model(),
                 "versions": contestants.versions,
                 "command": " ".join([*settings, options.command]),
@@ -51,8 +62,10 @@ def measure(options: Options) -> Iterator[tuple[str, Result]]:
 
 def section(name: str, result: Result) -> str:
     versions = ", ".join(f"{package} {version}" for package, version in result["versions"].items())
+    load = result["foreign_load"]
+    warning = f"- **Disturbed:** other programs used {load:.0%} of a CPU meanwhile.\n" if load > QUIET_LOAD else ""
     return (
-        f"{SUITES[name].title}:\n\n{SUITES[name].render(result)}\n"
+        f"{SUITES[name].title}:\n\n{SUITES[name].render(result)}\n{warning}"
         f"- {result['ranks']} ranks on {len(result['cpus'])} CPUs, {result['cpu_model']}; {versions}; "
         f"`{result['command']}`."
     )
