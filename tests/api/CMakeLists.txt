@@ -1,0 +1,36 @@
+# Tests of the public API: one program for each source file here. A program's argument picks tests, as in "*timeout*".
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(api_support OBJECT ${support_sources})
+target_include_directories(api_support PUBLIC support)
+target_link_libraries(api_support PUBLIC plait PkgConfig::CMOCKA Threads::Threads m)
+target_compile_options(api_support PRIVATE -ffp-contract=off)
+
+set(topics collectives algorithms values messages batches groups streams timeouts mismatches endings startup
+           arguments settings random)
+if(PLAIT_SANITIZE MATCHES thread)
+  # ThreadSanitizer sees only one process, so these builds leave out the tests that need several.
+  target_compile_definitions(api_support PRIVATE RANKS_ARE_THREADS=true)
+else()
+  target_compile_definitions(api_support PRIVATE RANKS_ARE_THREADS=false)
+  list(APPEND topics deaths surroundings descriptors huge)
+  # AddressSanitizer's own mappings do not fit under a limit on memory.
+  if(NOT PLAIT_SANITIZE MATCHES address)
+    list(APPEND topics memory)
+  endif()
+  execute_process(COMMAND unshare --user --map-root-user --mount mount -t tmpfs tmpfs /dev/shm
+                  RESULT_VARIABLE refused OUTPUT_QUIET ERROR_QUIET)
+  if(refused)
+    message(WARNING "This system allows no mount namespaces, so the tests in tests/api/files.c are left out")
+  else()
+    list(APPEND topics files)
+  endif()
+endif()
+
+add_custom_target(api_tests)
+foreach(topic IN LISTS topics)
+  add_executable(test_api_${topic} ${topic}.c)
+  target_link_libraries(test_api_${topic} PRIVATE api_support)
+  add_dependencies(api_tests test_api_${topic})
+  add_test(NAME api.${topic} COMMAND test_api_${topic})
+endforeach()

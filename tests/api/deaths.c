@@ -1,0 +1,199 @@
+/* Ranks whose processes are killed or stopped. */
+#include "calls.h"
+#include <stdlib.h>
+#include <unistd.h>
+
+static void kill_self_soon(void *unused) {
+  (void)unused;
+  doze(0.05);
+  kill_rank(me.rank);
+}
+
+TEST(every_survivor_names_a_rank_killed_in_a_loop_of_large_calls, .ranks = {4}, .rounds = 2) {
+  const int victim = me.round ? 0 : 2;
+  const size_t count = 64 * MIB / sizeof(float);
+  float *data = NULL;
+  if (me.round)
+    CHECK_OK(plait_alloc(count * sizeof *data, (void **)&data));
+  else
+    data = allocate(count, sizeof *data);
+  CHECK_OK(plait_allreduce(me.world, data, data, count, PLAIT_F32, PLAIT_SUM, NULL));
+  meet();
+  if (me.rank == victim)
+    start_thread(kill_self_soon, NULL);
+  double start = now();
+  plait_status status = PLAIT_OK;
+  while (status == PLAIT_OK)
+    status = plait_allreduce(me.world, data, data, count, PLAIT_F32, PLAIT_SUM, NULL);
+  CHECK_ERROR(status, PLAIT_ERROR_RANK_DIED, "\"world\"", "allreduce", victim ? "rank 2" : "rank 0");
+  CHECK_ELAPSED(start, 0);
+  CHECK_FAULT(me.world, PLAIT_ERROR_RANK_DIED, RANK(victim));
+  if (me.round)
+    CHECK_OK(plait_free(data));
+  else
+    free(data);
+}
+
+TEST(a_death_fails_only_the_groups_of_the_dead_and_survivors_may_form_more, .ranks = {4, 9}) {
+  plait_group *parity = NULL;
+  CHECK_OK(plait_group_split(me.world, me.rank % 2, 0, NULL, &parity));
+  meet();
+  if (me.rank == 0)
+    kill_self_soon(NULL);
+  if (me.rank % 2) {
+    CHECK_ERROR(doomed(receive_call(me.world, PLAIT_ANY_SOURCE, 0, 0, 0)), PLAIT_ERROR_RANK_DIED, "rank 0");
+    exercise_all(parity, 1000, 0);
+  } else {
+    CHECK_ERROR(plait_barrier(parity, NULL), PLAIT_ERROR_RANK_DIED, "rank 0");
+  }
+  CHECK_STATUS(plait_barrier(copy_of_world("made after the death"), NULL), PLAIT_ERROR_RANK_DIED);
+  plait_group *survivors = NULL;
+  CHECK_OK(plait_group_from_ranks(me.world, (int[]){1, 2, 3, 4, 5, 6, 7, 8}, me.size - 1, NULL, &survivors));
+  exercise_all(survivors, 50000, 0);
+}
+
+TEST(a_death_is_seen_though_a_forked_child_lives_on, .ranks = {3}, .rounds = 2) {
+  check_works(me.world);
+  meet();
+  if (me.rank == me.round) {
+    pid_t child = fork();
+    CHECK(child >= 0);
+    if (child == 0) {
+      doze(10 * PATIENCE);
+      _exit(EXIT_SUCCESS);
+    }
+    kill_rank(me.rank);
+  }
+  double start = now();
+  CHECK_STATUS(plait_barrier(me.world, NULL), PLAIT_ERROR_RANK_DIED);
+  CHECK_ELAPSED(start, 0);
+  CHECK_FAULT(me.world, PLAIT_ERROR_RANK_DIED, RANK(me.round));
+}
+
+TEST(a_rank_that_dies_after_finalizing_has_only_left, .ranks = {2}) {
+  if (me.rank == 0) {
+    leave();
+    kill_rank(me.rank);
+  }
+  meet();
+  doze(0.05);
+  CHECK_ERROR(plait_barrier(me.world, NULL), PLAIT_ERROR_RANK_LEFT, "rank 0");
+}
+
+static bool die_when_asked(void *unused) {
+  (void)unused;
+  kill_rank(me.rank);
+  return false;
+}
+
+/* In even rounds the last rank never comes, and the others are killed while they wait for it. */
+TEST(a_job_starts_where_the_last_start_up_crashed, .ranks = {3}, .rounds = 4, .unjoined = true) {
+  plait_options options = me.round < 2 ? store_options() : job_options();
+  if (me.round % 2 == 0) {
+    options.interrupted = die_when_asked;
+    if (me.rank < 2)
+      FAIL("start-up gave \"%s\"", plait_status_name(plait_init(&options, &me.world)));
+    return;
+  }
+  /* The others find the dead rank 0's keys first. */
+  if (me.rank == 0)
+    doze(0.1);
+  join(&options);
+  check_works(me.world);
+}
+
+TEST(a_stopped_rank_is_late_and_not_dead, .ranks = {4}, .rounds = 2) {
+  const int stopped = me.round ? 0 : 2;
+  call made = plain_call(me.world, ALLREDUCE, MIB);
+  /* The second time it stops after it has started the call. */
+  if (me.rank == stopped && me.round)
+    start(&made);
+  meet();
+  if (me.rank == 1)
+    stop_rank(stopped);
+  if (me.rank != stopped) {
+    ++*shared_counter();
+    AWAIT(*shared_counter() >= 3);
+    CHECK_OK(plait_group_set_timeout(me.world, BRIEF));
+    CHECK_ERROR(doomed(made), PLAIT_ERROR_TIMEOUT, "allreduce #1", stopped ? "rank 2" : "rank 0");
+    ++*shared_counter();
+  }
+  AWAIT(*shared_counter() == 6);
+  if (me.rank == 1)
+    continue_rank(stopped);
+  if (me.rank == stopped && me.round) {
+    CHECK_STATUS(plait_wait(made.work), PLAIT_ERROR_TIMEOUT);
+    discard(&made);
+  }
+  CHECK_STATUS(plait_barrier(me.world, NULL), PLAIT_ERROR_TIMEOUT);
+  CHECK_FAULT(me.world, PLAIT_ERROR_TIMEOUT, RANK(stopped));
+  exercise_all(copy_of_world(NULL), 100 * KIB, 0);
+}
+
+TEST(a_rank_that_is_stopped_for_a_while_only_delays_the_call, .ranks = {2}) {
+  call made = plain_call(me.world, ALLREDUCE, MIB);
+  if (me.rank == 0)
+    stop_rank(1);
+  else
+    meet();
+  start(&made);
+  if (me.rank == 0) {
+    CHECK_STATUS(plait_work_wait_for(made.work, BRIEF), PLAIT_PENDING);
+    continue_rank(1);
+    meet();
+  }
+  finish(&made);
+}
+
+TEST(a_stopped_rank_blocks_neither_new_calls_nor_finalizing, .ranks = {2}, .unjoined = true) {
+  plait_options options = job_options();
+  options.linger = 0.1;
+  join(&options);
+  meet();
+  if (me.rank == 1)
+    return;
+  stop_rank(1);
+  double start = now();
+  for (int i = 0; i < 5000; i++) {
+    plait_work *work = NULL;
+    plait_group *group = i % 5 ? me.world : copy_of_world(NULL);
+    CHECK_OK(i % 2 ? plait_barrier(group, &work) : plait_send(group, NULL, 0, PLAIT_U8, 1, i, &work));
+    plait_work_release(work);
+    if (i % 10 == 5)
+      CHECK_OK(plait_group_abort(group, "there is no end to this"));
+  }
+  CHECK_STATUS(plait_finalize(me.world), PLAIT_ERROR_RANK_LEFT);
+  me.world = NULL;
+  CHECK_ELAPSED(start, 0.1);
+  continue_rank(1);
+}
+
+TEST(a_reader_that_wakes_late_accepts_nothing_that_the_lender_has_overwritten, .ranks = {2}) {
+  const call_kind kinds[] = {BROADCAST, ALLGATHER, ALLREDUCE, SCATTER, me.rank ? RECEIVE : SEND};
+  for (int i = 0; i < COUNT_OF(kinds); i++) {
+    call made = plain_call(copy_of_world(NULL), kinds[i], MIB);
+    made.root = kinds[i] == SEND;
+    made.memory = SHAREABLE;
+    exercise(made);
+    if (me.rank == 1)
+      start(&made);
+    meet();
+    plait_status status = PLAIT_OK;
+    if (me.rank == 0) {
+      stop_rank(1);
+      CHECK_OK(plait_group_set_timeout(made.group, 0.05));
+      prepare(&made);
+      status = issue(&made, NULL);
+      scribble(&made);
+      continue_rank(1);
+    } else {
+      status = plait_wait(made.work);
+    }
+    meet();
+    if (status != PLAIT_OK) {
+      CHECK_STATUS(status, PLAIT_ERROR_TIMEOUT);
+      scribble(&made);
+    }
+    verify(&made);
+  }
+}

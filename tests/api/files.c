@@ -1,0 +1,101 @@
+/* plait needs no room in /dev/shm and leaves no file. Each job runs in a mount namespace of its own. */
+#include "calls.h"
+#include "process.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+static void write_file(const char *path, const char *text) {
+  FILE *file = fopen(path, "w");
+  CHECK(file && fputs(text, file) >= 0 && fclose(file) == 0);
+}
+
+static void map_to_root(const char *path, unsigned id) {
+  char line[32];
+  snprintf(line, sizeof line, "0 %u 1", id);
+  write_file(path, line);
+}
+
+/* An empty /dev/shm of 64 MiB, as in a container, and an empty /tmp that is also the working and the home folder. */
+static void enter_empty_folders(void) {
+  unsigned user = getuid();
+  unsigned group = getgid();
+  CHECK(unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0);
+  write_file("/proc/self/setgroups", "deny");
+  map_to_root("/proc/self/uid_map", user);
+  map_to_root("/proc/self/gid_map", group);
+  CHECK(mount("none", "/", "none", MS_REC | MS_PRIVATE, NULL) == 0);
+  CHECK(mount("tmpfs", "/dev/shm", "tmpfs", 0, "size=64m") == 0);
+  CHECK(mount("tmpfs", "/tmp", "tmpfs", 0, "size=1m") == 0);
+  CHECK(chdir("/tmp") == 0 && setenv("HOME", "/tmp", true) == 0 && setenv("TMPDIR", "/tmp", true) == 0);
+  become_ordinary();
+}
+
+static void fill_shared_memory_folder(void) {
+  enter_empty_folders();
+  int file = open("/dev/shm/filler", O_CREAT | O_WRONLY, 0600);
+  CHECK(file >= 0 && posix_fallocate(file, 0, (off_t)(64 * MIB)) == 0);
+  CHECK(posix_fallocate(file, 0, (off_t)(64 * MIB + 1)) == ENOSPC && close(file) == 0);
+}
+
+TEST(eight_ranks_reduce_256_mib_in_little_memory_beside_a_small_dev_shm, .ranks = {8}, .prepare = enter_empty_folders) {
+  const size_t bytes = 256 * MIB;
+  unsigned char *data = allocate(bytes, 1);
+  memset(data, me.rank, bytes);
+  CHECK_OK(plait_allreduce(me.world, data, data, bytes / 4, PLAIT_U32, PLAIT_SUM, NULL));
+  CHECK(data[0] == 28 && memcmp(data, data + 1, bytes - 1) == 0);
+  CHECK(status_bytes("RssShmem") < 8 * 16 * MIB);
+  free(data);
+}
+
+TEST(a_full_dev_shm_does_not_matter, .ranks = {3}, .prepare = fill_shared_memory_folder) {
+  exercise_all(me.world, MIB, 0);
+}
+
+static void kill_self_after(void *seconds) {
+  doze(*(double *)seconds);
+  kill_rank(me.rank);
+}
+
+static bool victim_is_dead(void *victim) { return *(int *)victim >= 0 && was_killed(*(int *)victim) && !me.world; }
+
+/* Every round uses the same rendezvous or store, and the last two kill nobody. A survivor may be waiting for a rank
+ * that died before it had shown itself, which only a timeout or an interruption of its start-up can end. */
+TEST(ranks_killed_at_random_moments_leave_no_file_and_no_obstacle, .ranks = {4}, .rounds = 52, .unjoined = true,
+     .prepare = enter_empty_folders) {
+  uint64_t state = (uint64_t)me.round;
+  int victim = me.round < 50 ? draw(&state, me.size) : -1;
+  double delay = 1e-6 * draw(&state, 100 << draw(&state, 9));
+  plait_options options = me.round % 2 ? store_options() : job_options();
+  options.interrupted = victim_is_dead;
+  options.interrupted_context = &victim;
+  meet();
+  if (me.rank == victim)
+    start_thread(kill_self_after, &delay);
+
+  plait_status status = plait_init(&options, &me.world);
+  if (victim < 0) {
+    CHECK_OK(status);
+    check_works(me.world);
+  }
+  for (uint64_t seed = 0; victim >= 0 && status == PLAIT_OK; seed++) {
+    call made = varied_call(me.world, (call_kind)(seed % COLLECTIVES), seed % 3 ? 8 : 100 * KIB, seed);
+    prepare(&made);
+    status = issue(&made, NULL);
+    if (status == PLAIT_OK)
+      verify(&made);
+    else
+      discard(&made);
+  }
+  if (status == PLAIT_ERROR_RANK_DIED && me.world)
+    CHECK_FAULT(me.world, status, RANK(victim));
+  if (me.rank == victim)
+    doze(PATIENCE);
+  meet();
+  CHECK_EQUAL(count_entries("/dev/shm") + count_entries("/tmp"), 0);
+}

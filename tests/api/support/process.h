@@ -1,0 +1,19 @@
+/* What this process holds, and limits on it. */
+#ifndef PROCESS_H
+#define PROCESS_H
+
+#include <stddef.h>
+
+/* The entries of a folder, without "." and "..". */
+int count_entries(const char *path);
+int count_descriptors(void);
+int count_threads(void);
+/* A size from /proc/self/status, such as "VmSize", in bytes. */
+size_t status_bytes(const char *field);
+
+/* Sets the soft limit of a resource, and returns the old one. */
+size_t set_limit(int resource, size_t limit);
+/* Takes an ordinary user's lot: no capabilities, and 1,024 descriptors with no way to more. */
+void become_ordinary(void);
+
+#endif

@@ -1,0 +1,157 @@
+/* A timeout expires on time and names exactly the ranks that are absent. */
+#include "calls.h"
+#include <math.h>
+#include <stdlib.h>
+
+/* No rank's next call starts before the time that this returns. */
+static double start_together(void) {
+  meet();
+  double start = now();
+  meet();
+  return start;
+}
+
+TEST(a_timeout_names_the_rank_the_group_the_call_and_its_number, .ranks = {4}) {
+  for (int i = 0; i < 4; i++)
+    exercise(plain_call(me.world, ALLGATHER, 10));
+  CHECK_OK(plait_group_set_timeout(me.world, BRIEF));
+  double start = start_together();
+  if (me.rank != 2) {
+    CHECK_ERROR(doomed(plain_call(me.world, ALLGATHER, 10)), PLAIT_ERROR_TIMEOUT, "\"world\"", "allgather #5",
+                "rank 2");
+    CHECK_ELAPSED(start, BRIEF);
+  }
+  meet();
+  CHECK_STATUS(doomed(plain_call(me.world, ALLGATHER, 10)), PLAIT_ERROR_TIMEOUT);
+  CHECK_FAULT(me.world, PLAIT_ERROR_TIMEOUT, RANK(2));
+}
+
+/* The present ranks start each call, on a group of its own, and a barrier behind it for those that get through. */
+static void check_absent_are_named(call *calls, const uint64_t *absent, int count, double timeout) {
+  plait_work **barriers = allocate((size_t)count, sizeof(plait_work *));
+  for (int i = 0; i < count; i++) {
+    CHECK_OK(plait_group_set_timeout(calls[i].group, timeout));
+    prepare(&calls[i]);
+  }
+  double start = start_together();
+  for (int i = 0; i < count; i++)
+    if (!(absent[i] & RANK(me.rank))) {
+      CHECK_OK(issue(&calls[i], &calls[i].work));
+      CHECK_OK(plait_barrier(calls[i].group, &barriers[i]));
+    }
+  for (int i = 0; i < count; i++) {
+    describe("%s of %zu on \"%s\"", kind_name(calls[i].kind), calls[i].count, plait_group_name(calls[i].group));
+    if (barriers[i]) {
+      CHECK_STATUS(plait_wait(barriers[i]), PLAIT_ERROR_TIMEOUT);
+      CHECK_ELAPSED(start, timeout);
+      CHECK_FAULT(calls[i].group, PLAIT_ERROR_TIMEOUT, absent[i]);
+      CHECK(plait_work_wait_for(calls[i].work, PATIENCE) != PLAIT_PENDING);
+      plait_work_release(calls[i].work);
+    }
+    discard(&calls[i]);
+  }
+  free(barriers);
+  meet();
+}
+
+TEST(a_barrier_names_exactly_the_absent_ranks, .ranks = {4, 17, 33}) {
+  const uint64_t absent[] = {RANK(1) | RANK(3), RANK(0), RANK(me.size - 1), RANK(me.size) - 1 - RANK(2)};
+  call calls[COUNT_OF(absent)];
+  for (int i = 0; i < COUNT_OF(calls); i++)
+    calls[i] = plain_call(copy_of_world(NULL), BARRIER, 0);
+  check_absent_are_named(calls, absent, COUNT_OF(calls), 2 * BRIEF);
+}
+
+TEST(no_algorithm_blames_a_rank_that_only_waits_for_another, .ranks = {7}, .unjoined = true) {
+  enum { MOST = 200 };
+  call calls[MOST];
+  uint64_t absent[MOST];
+  plait_group *worlds[MOST];
+  int jobs = 0;
+  int count = 0;
+  for (; plait_algorithm_name(jobs); jobs++) {
+    CHECK(count + 2 <= MOST);
+    plait_options options = job_options();
+    options.name = options.algorithm = plait_algorithm_name(jobs);
+    options.tile = 256;
+    CHECK_OK(plait_init(&options, &me.world));
+    worlds[jobs] = me.world;
+    call_kind kind = 0;
+    while (kind < BARRIER && !kind_uses(kind, options.algorithm))
+      kind++;
+    absent[count] = RANK(2) | RANK(4);
+    calls[count++] = plain_call(me.world, kind, 3000);
+    absent[count] = RANK(0);
+    calls[count++] = plain_call(copy_of_world(NULL), kind, 1);
+  }
+  me.world = NULL;
+  check_absent_are_named(calls, absent, count, 4 * BRIEF);
+  for (int job = 0; job < jobs; job++)
+    CHECK_OK(plait_finalize(worlds[job]));
+}
+
+TEST(a_message_that_times_out_names_its_peer, .ranks = {3}) {
+  call calls[] = {receive_call(copy_of_world("receiving"), 2, 0, 1, 0),
+                  send_call(copy_of_world("sending"), 2, 0, 4 * MIB, 0)};
+  for (int i = 0; i < COUNT_OF(calls) && me.rank == 0; i++) {
+    CHECK_OK(plait_group_set_timeout(calls[i].group, BRIEF / 2));
+    double begun = now();
+    start(&calls[i]);
+    CHECK_ERROR(plait_wait(calls[i].work), PLAIT_ERROR_TIMEOUT, kind_name(calls[i].kind), "rank 2");
+    CHECK_ELAPSED(begun, BRIEF / 2);
+    discard(&calls[i]);
+  }
+  for (int i = 0; i < COUNT_OF(calls); i++) {
+    AWAIT(plait_group_status(calls[i].group) != PLAIT_OK);
+    CHECK_FAULT(calls[i].group, PLAIT_ERROR_TIMEOUT, RANK(2));
+  }
+  check_works(me.world);
+}
+
+TEST(a_timeout_expires_while_nobody_waits, .ranks = {2}) {
+  plait_group_options options = PLAIT_GROUP_OPTIONS_INIT;
+  options.timeout = BRIEF / 2;
+  plait_group *parent = NULL;
+  plait_group *child = NULL;
+  CHECK_OK(plait_group_split(me.world, 0, 0, &options, &parent));
+  CHECK_OK(plait_group_from_ranks(parent, (int[]){1, 0}, 2, NULL, &child));
+  double start = start_together();
+  if (me.rank == 0) {
+    plait_work *work = NULL;
+    CHECK_OK(plait_barrier(child, &work));
+    plait_work_release(work);
+  } else {
+    AWAIT(plait_group_status(child) != PLAIT_OK);
+    CHECK_ELAPSED(start, BRIEF / 2);
+    CHECK_FAULT(child, PLAIT_ERROR_TIMEOUT, RANK(0));
+  }
+  meet();
+  CHECK_OK(plait_group_status(parent));
+  CHECK_EQUAL(plait_group_faulty_ranks(parent, NULL, 0), 0);
+}
+
+TEST(a_new_timeout_applies_only_to_later_calls, .ranks = {2}) {
+  const double timeouts[] = {INFINITY, 1e18, 60};
+  call calls[COUNT_OF(timeouts)];
+  if (me.rank == 1)
+    doze(BRIEF);
+  for (int i = 0; i < COUNT_OF(calls); i++) {
+    calls[i] = plain_call(copy_of_world(NULL), ALLREDUCE, 1);
+    CHECK_OK(plait_group_set_timeout(calls[i].group, timeouts[i]));
+    start(&calls[i]);
+    CHECK_OK(plait_group_set_timeout(calls[i].group, 0.01));
+  }
+  for (int i = 0; i < COUNT_OF(calls); i++)
+    finish(&calls[i]);
+}
+
+TEST(faulty_ranks_are_counted_beyond_the_capacity, .ranks = {4}) {
+  if (me.rank != 1)
+    return;
+  CHECK_OK(plait_group_set_timeout(me.world, 0.05));
+  CHECK_STATUS(plait_barrier(me.world, NULL), PLAIT_ERROR_TIMEOUT);
+  int ranks[] = {-1, -1, -1};
+  CHECK_EQUAL(plait_group_faulty_ranks(me.world, NULL, 0), 3);
+  CHECK_EQUAL(plait_group_faulty_ranks(me.world, ranks, 2), 3);
+  CHECK(ranks[0] == 0 && ranks[1] == 2 && ranks[2] == -1);
+}
