@@ -186,29 +186,45 @@ static bool sort(engine *engine, peer *peer, parcel *parcel) {
   return true;
 }
 
-bool peer_receive(engine *engine, peer *peer) {
-  link_end *link = peer->link;
-  const list *last_runnable = engine->runnable.previous;
-  bool received = false;
-  for (int i = 0; i < CREDIT_WINDOW && engine->runnable.previous == last_runnable; i++) {
-    if (unlikely(engine->spare_count == 0)) {
-      parcel *added = malloc(sizeof *added);
-      if (!added) {
-        engine_run_out_of_memory(engine);
-        break;
-      }
-      list_append(&engine->spare_parcels, &added->node);
-      engine->spare_count++;
-    }
-    parcel *next = container_of(engine->spare_parcels.previous, parcel, node);
-    if (!link->class->receive(link, &next->arrival))
-      break;
-    list_remove(&next->node);
-    engine->spare_count--;
-    received = true;
-    peer_touch(engine, peer);
-    if (unlikely(!sort(engine, peer, next)))
+static parcel *next_spare(engine *engine) {
+  if (unlikely(engine->spare_count == 0)) {
+    parcel *added = malloc(sizeof *added);
+    if (!added) {
       engine_run_out_of_memory(engine);
+      return NULL;
+    }
+    list_append(&engine->spare_parcels, &added->node);
+    engine->spare_count++;
   }
-  return received;
+  return container_of(engine->spare_parcels.previous, parcel, node);
+}
+
+static void dispatch(engine *engine, peer *peer, parcel *filled) {
+  list_remove(&filled->node);
+  engine->spare_count--;
+  peer_touch(engine, peer);
+  if (unlikely(!sort(engine, peer, filled)))
+    engine_run_out_of_memory(engine);
+}
+
+bool peer_receive(engine *engine, peer *peer) {
+  const list *last_runnable = engine->runnable.previous;
+  int count = 0;
+  for (; count < CREDIT_WINDOW && engine->runnable.previous == last_runnable; count++) {
+    parcel *parcel = next_spare(engine);
+    if (!parcel || !peer->link->class->receive(peer->link, &parcel->arrival))
+      break;
+    dispatch(engine, peer, parcel);
+  }
+  return count > 0;
+}
+
+void peer_accept(engine *engine, peer *peer, const arrival *arrival) {
+  parcel *parcel = next_spare(engine);
+  if (!parcel)
+    return;
+  parcel->arrival = *arrival;
+  if (arrival->carriage != CARRIED_SLOT)
+    parcel->arrival.data = parcel->arrival.bytes;
+  dispatch(engine, peer, parcel);
 }

@@ -62,6 +62,19 @@ typedef struct channel {
   struct revocation *early; /* came before this rank made the group */
 } channel;
 
+static inline bool channel_has_credit(const channel *channel, size_t length) {
+  return channel->spent + credits_for(length) <= channel->granted;
+}
+
+/* The header of a tile that is about to go. It takes along the credits that are owed. */
+static inline frame channel_spend(channel *channel, frame_kind kind, uint64_t count, uint32_t check, size_t length) {
+  frame frame = {channel->remote_key, count, check, (uint8_t)kind, (uint8_t)channel->owed, 0};
+  channel->owed = 0;
+  channel->borrowed = false;
+  channel->spent += credits_for(length);
+  return frame;
+}
+
 typedef struct channel_table {
   channel **buckets;
   size_t capacity, count;
@@ -89,5 +102,8 @@ void channel_deliver(engine *engine, channel *channel, parcel *parcel);
 
 /* Moves frames from a link to their channels, until one makes a call runnable. False if there was none. */
 bool peer_receive(engine *engine, peer *peer);
+
+/* The same for a frame that has left the link already. */
+void peer_accept(engine *engine, peer *peer, const arrival *arrival);
 
 #endif

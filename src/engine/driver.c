@@ -33,6 +33,8 @@ void engine_enter(engine *engine) { engine_lock(engine); }
 void engine_kick(engine *engine) { eventfd_write(engine->kick, 1); }
 
 void engine_leave(engine *engine) {
+  if (!list_empty(&engine->owing))
+    engine_pay(engine);
   engine_flush(engine);
   if (engine_busy(engine) && engine->attendants == 0 && !engine->thread_awake) {
     /* Under the lock, which keeps engine_destroy from closing the descriptor. */

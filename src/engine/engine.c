@@ -106,16 +106,23 @@ plait_status engine_create(const engine_options *options, const peer_options *pe
   return PLAIT_OK;
 }
 
+static bool has_backlog(const engine *engine) {
+  for (peer *peer = engine->peers; peer < engine->peers + engine->peer_count; peer++)
+    if (peer->link->class->has_backlog(peer->link))
+      return true;
+  return false;
+}
+
 void engine_destroy(engine *engine, double deadline) {
   engine_lock(engine);
   for (peer *peer = engine->peers; peer < engine->peers + engine->peer_count; peer++)
     notice_goodbye(peer);
-  for (peer *peer = engine->peers; peer < engine->peers + engine->peer_count; peer++)
-    while (peer->link->class->has_backlog(peer->link) && clock_now() < deadline) {
-      engine_leave(engine);
-      nanosleep(&(struct timespec){0, 1000000}, NULL);
-      engine_lock(engine);
-    }
+  /* A caller whose call has just been cancelled may still be on its way out. */
+  while (engine->attendants > 0 || (has_backlog(engine) && clock_now() < deadline)) {
+    engine_leave(engine);
+    nanosleep(&(struct timespec){0, 1000000}, NULL);
+    engine_lock(engine);
+  }
   engine->stopping = true;
   engine_kick(engine);
   engine_leave(engine);

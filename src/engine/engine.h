@@ -46,13 +46,13 @@ int team_faulty_ranks(const team *team, int *ranks, int capacity);
 /* Fails the team and blames this rank: "rank 1 (host b, pid 4711) <what> <why>". */
 void team_give_up(team *team, plait_status status, const char *what, const char *why);
 
-/* Both need the engine entered, and leave it. The operation's order and team are set. */
+/* Both need the engine entered, and leave it. */
 
-/* Runs it to its end on the calling thread. */
-plait_status operation_run(operation *operation);
-/* Queues one from operation_create to start after a task, which may be NULL. On a failed team it ends at once, and that
+/* Runs an even collective or a message to its end on the calling thread. */
+plait_status order_run(team *team, order *order);
+/* Queues an operation to start after a task, which may be NULL. On a failed team it ends at once, and that
  * status is returned too. */
-plait_status operation_submit(operation *operation, plait_work *after);
+plait_status operation_submit(team *team, operation *operation, plait_work *after);
 
 /* An operation with extra bytes behind it, as a task's payload. Its work has the task's own reference. */
 operation *operation_create(engine *engine, size_t extra_bytes);

@@ -7,8 +7,7 @@
 
 enum {
   TURN_BYTES = 128 << 10,
-  /* A loan saves a copy, but the lender must wait to hear that it has been read. */
-  MIN_LOAN_BYTES = 16 << 10,
+
   SLICE_ALIGNMENT = 64,
 };
 
@@ -121,7 +120,7 @@ static arrival *reusable_from(const move *move, const channel *channel) {
 
 static bool find_room(const move *move, channel *channel, void **room) {
   link_end *link = channel->peer->link;
-  if (channel->spent + credits_for(move->out_bytes) > channel->granted) {
+  if (!channel_has_credit(channel, move->out_bytes)) {
     operation_await_frame(move->operation, channel);
     return false;
   }
@@ -140,12 +139,19 @@ static bool loans_held(const move *move) {
   for (int i = 0; i < move->step->source_count; i++) {
     channel *channel = move->sources[i].place == PLACE_PEER ? move->operation->channels[move->sources[i].index] : NULL;
     const arrival *arrival = channel ? &first_parcel(channel)->arrival : NULL;
-    if (arrival && arrival->carriage == CARRIED_LOAN &&
-        !channel->peer->link->class->loan_held(channel->peer->link, arrival)) {
+    if (!arrival || arrival->carriage != CARRIED_LOAN)
+      continue;
+    team *team = move->operation->team;
+    loan_state state = channel->peer->link->class->check_loan(channel->peer->link, arrival, team->id);
+    if (state == LOAN_RECALLED) {
       channel->recalled = true;
-      operation_schedule(move->operation->engine, move->operation);
-      return false;
+      operation_schedule(team->engine, move->operation);
+    } else if (state == LOAN_UNKNOWN) {
+      team_give_up(team, PLAIT_ERROR_ABORTED, "fell behind while a peer's other groups failed",
+                   "its data may be stale");
     }
+    if (state != LOAN_HELD)
+      return false;
   }
   return true;
 }
@@ -169,10 +175,7 @@ static void send_tile(const move *move, channel *channel) {
   operation *operation = move->operation;
   link_end *link = channel->peer->link;
   frame_kind kind = operation->order.kind == OPERATION_COLLECTIVE ? FRAME_TILE : FRAME_TRANSFER;
-  frame frame = {channel->remote_key, move->extent, operation->check, (uint8_t)kind, (uint8_t)channel->owed, 0};
-  channel->owed = 0;
-  channel->borrowed = false;
-  channel->spent += credits_for(move->out_bytes);
+  frame frame = channel_spend(channel, kind, move->extent, operation->check, move->out_bytes);
   if (lends_to(move, channel)) {
     link->class->lend(link, &frame, move->out_bytes, move->loan);
     channel->loans_end = channel->spent + CREDIT_WINDOW;
@@ -342,7 +345,7 @@ void executor_start(operation *operation, channel *const *channels, uint32_t che
   operation->check = check;
   operation->tile = order->tile_bytes >> __builtin_ctzl(element_bytes);
   operation->position = 0;
-  operation->step = 0;
+  operation->step = order->first_step;
   operation->more_tiles = false;
   operation->bypass_cache = should_bypass_cache(operation);
   operation->advance = advance;

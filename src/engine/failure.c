@@ -7,9 +7,19 @@ void team_add_member(text *text, const team *team, int member) {
   text_add(text, "rank %d (%s)", member, team->channels[member]->peer->label);
 }
 
-static void recall_loans(const channel *channel) {
-  if (channel && channel->granted < channel->loans_end)
-    channel->peer->link->class->recall(channel->peer->link, channel->remote_key);
+static bool is_lending(const channel *channel) { return channel && channel->granted < channel->loans_end; }
+
+static void recall_loans(team *team) {
+  list_each (node, &team->messages) {
+    const channel *transfer = container_of(node, operation, queued)->transfer;
+    if (is_lending(transfer))
+      team->channels[transfer->member]->loans_end = UINT64_MAX;
+  }
+  for (int member = 0; member < team->size; member++) {
+    link_end *link = team->channels[member]->peer->link;
+    if (is_lending(team->channels[member]))
+      link->class->recall(link, team->id);
+  }
 }
 
 void team_fail(team *team, plait_status status, const int *ranks, int count, const char *cause) {
@@ -22,12 +32,9 @@ void team_fail(team *team, plait_status status, const int *ranks, int count, con
     memcpy(team->faulty, ranks, (size_t)count * sizeof *ranks);
     team->faulty_count = count;
   }
-  for (int member = 0; member < team->size; member++) {
-    recall_loans(team->channels[member]);
+  recall_loans(team);
+  for (int member = 0; member < team->size; member++)
     channel_empty(team->engine, team->channels[member]);
-  }
-  list_each (node, &team->messages)
-    recall_loans(container_of(node, operation, queued)->transfer);
   revocation_send(team);
   list_each (node, &team->collectives)
     operation_end(container_of(node, operation, queued), status);

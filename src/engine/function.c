@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/process.h"
+#include "engine/stream.h"
 
 #include <semaphore.h>
 
@@ -51,7 +52,7 @@ static void run(user_call *call) {
   if (task->inherited)
     error_write("%s", task->error ? task->error : plait_status_name(task->inherited));
   call->function(call->argument, task->inherited);
-  plait_stream_set_current(NULL);
+  stream_forget_thread();
   task_end(task, task->inherited, NULL);
 }
 

@@ -41,6 +41,7 @@ void revocation_send(const team *team);
 void revocation_apply(team *team, const revocation *revocation);
 
 /* report.c */
+void collective_start(operation *operation);
 void report_send(const team *team, const channel *channel, unsigned flags); /* team is NULL if there is none yet */
 void report_check(team *team, channel *channel);                            /* may fail the team */
 void report_dispute(operation *operation, channel *channel);

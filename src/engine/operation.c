@@ -1,6 +1,6 @@
 /* An operation's life: it is queued, waits for its stream and for the collectives before it, runs, and ends. */
 #include "base/process.h"
-#include "engine/state.h"
+#include "engine/notice.h"
 
 #include <inttypes.h>
 #include <plait/collective.h>
@@ -116,17 +116,26 @@ static void interrupt(void *argument) {
   engine_leave(engine);
 }
 
-plait_status operation_run(operation *operation) {
+static plait_status run_on_stack(team *team, const order *order) {
   char error[ERROR_BYTES];
-  operation->engine = operation->team->engine;
-  operation->work = NULL;
-  operation->error = error;
-  outcome_init(&operation->outcome);
-  enqueue(operation, false);
-  engine_await(operation->engine, &operation->outcome, INFINITY, interrupt, operation);
-  operation->error = NULL;
-  plait_status status = outcome_get(&operation->outcome);
+  operation operation;
+  operation.order = *order;
+  operation.team = team;
+  operation.engine = team->engine;
+  operation.work = NULL;
+  operation.error = error;
+  outcome_init(&operation.outcome);
+  enqueue(&operation, false);
+  engine_await(operation.engine, &operation.outcome, INFINITY, interrupt, &operation);
+  plait_status status = outcome_get(&operation.outcome);
   return unlikely(status) ? error_set(status, "%s", error) : PLAIT_OK;
+}
+
+plait_status order_run(team *team, order *order) {
+  if (!express_run(team, order))
+    return run_on_stack(team, order);
+  engine_leave(team->engine);
+  return PLAIT_OK;
 }
 
 /* This thread may hold another engine's lock, so it must not take this one's. */
@@ -175,8 +184,8 @@ operation *operation_create(engine *engine, size_t extra_bytes) {
   return operation;
 }
 
-plait_status operation_submit(operation *operation, plait_work *after) {
-  team *team = operation->team;
+plait_status operation_submit(team *team, operation *operation, plait_work *after) {
+  operation->team = team;
   if (enqueue(operation, after != NULL) && after) {
     process_lock();
     task_depend(operation->work, after);

@@ -37,6 +37,7 @@ typedef struct order {
   /* Chosen when the order is placed. */
   const plan *plan;
   size_t tile_bytes;
+  int first_step; /* those before it have run the express way */
   /* Run under the engine's lock when the call starts and when it has succeeded. May be NULL. */
   void (*before)(operation *operation);
   void (*after)(operation *operation);

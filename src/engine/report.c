@@ -14,8 +14,8 @@ void collective_start(operation *operation) {
     team_give_up(team, PLAIT_ERROR_RESOURCE, "ran out of memory", NULL);
     return;
   }
-  team->chain = call_chain(team->chain, &operation->order.call);
-  team->history[++team->collectives_started % HISTORY] = (record){operation->order.call, team->chain};
+  if (team->collectives_started < operation->number) /* or the express way has begun it */
+    team_record(team, &operation->order.call);
   for (int member = 0; unlikely(team->unchecked_reports) && member < team->size; member++) {
     if (team->channels[member]->report_unchecked)
       report_check(team, team->channels[member]);

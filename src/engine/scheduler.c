@@ -22,10 +22,15 @@ bool engine_turn(engine *engine) {
   return true;
 }
 
-bool engine_sweep(engine *engine) {
-  bool moved = false;
+bool engine_pay(engine *engine) {
+  bool paid = false;
   list_each (node, &engine->owing)
-    moved |= channel_pay(engine, container_of(node, channel, owing));
+    paid |= channel_pay(engine, container_of(node, channel, owing));
+  return paid;
+}
+
+bool engine_sweep(engine *engine) {
+  bool moved = engine_pay(engine);
   for (peer *peer = engine->peers; peer < engine->peers + engine->peer_count; peer++) {
     moved |= peer_receive(engine, peer);
     if (!list_empty(&peer->starved) && peer->link->class->reserve(peer->link, peer->link->slot_bytes, NULL)) {
@@ -49,11 +54,6 @@ void engine_flush(engine *engine) {
     peer->touched = false;
     peer->link->class->wake(peer->link);
   }
-}
-
-bool engine_busy(const engine *engine) {
-  return !list_empty(&engine->running) || !list_empty(&engine->owing) ||
-         atomic_load_explicit(&engine->has_opened, memory_order_relaxed);
 }
 
 void engine_arm(engine *engine) {

@@ -93,6 +93,11 @@ static inline void peer_touch(engine *engine, peer *peer) {
   }
 }
 
+static inline void team_record(team *team, const call *call) {
+  team->chain = call_chain(team->chain, call);
+  team->history[++team->collectives_started % HISTORY] = (record){*call, team->chain};
+}
+
 /* engine.c */
 void engine_retain(engine *engine);
 void engine_release(engine *engine);
@@ -114,8 +119,12 @@ void operation_await_frame(operation *operation, channel *channel);
 void operation_await_room(operation *operation, channel *channel);
 bool engine_turn(engine *engine);  /* advances one operation */
 bool engine_sweep(engine *engine); /* looks at every link. Both say whether anything happened */
+bool engine_pay(engine *engine);   /* returns the credits that are due, where there is room */
 void engine_flush(engine *engine); /* wakes the peers that need it */
-bool engine_busy(const engine *engine);
+static inline bool engine_busy(const engine *engine) {
+  return !list_empty(&engine->running) || !list_empty(&engine->owing) ||
+         atomic_load_explicit(&engine->has_opened, memory_order_relaxed);
+}
 void engine_arm(engine *engine);
 void engine_disarm(engine *engine);
 
@@ -123,8 +132,11 @@ void engine_disarm(engine *engine);
 void operation_end(operation *operation, plait_status status); /* it may be freed at once */
 void operations_open(engine *engine);
 
-/* executor.c */
-void collective_start(operation *operation);
+/* express.c. Needs the engine entered. False: an operation must go on from order->first_step. */
+bool express_run(team *team, order *order);
+
+/* executor.c. A loan saves a copy, but the lender must wait to hear that it has been read. */
+enum { MIN_LOAN_BYTES = 32 << 10 };
 void executor_start(operation *operation, channel *const *channels, uint32_t check);
 
 /* message.c */

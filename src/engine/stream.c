@@ -74,13 +74,17 @@ static void make_current(plait_stream *stream) {
   current = stream;
 }
 
+void stream_forget_thread(void) {
+  make_current(NULL);
+  plait_stream_destroy(own);
+  own = NULL;
+}
+
 static pthread_key_t thread_end;
 
 static void end_thread(void *unused) {
   (void)unused;
-  make_current(NULL);
-  plait_stream_destroy(own);
-  own = NULL;
+  stream_forget_thread();
 }
 
 static void create_thread_end(void) { pthread_key_create(&thread_end, end_thread); }

@@ -7,4 +7,7 @@
 /* A reference to the task that a new call of this thread must follow, or NULL if it may start now. */
 plait_work *stream_current_tail(void);
 
+/* Lets go of this thread's streams, so that it starts afresh. */
+void stream_forget_thread(void);
+
 #endif

@@ -3,7 +3,7 @@
 
 static plait_status start(plait_group *group, call call, plait_dtype dtype, layout input, layout output,
                           plait_work **work) {
-  request request = {group, dtype, {OPERATION_COLLECTIVE, call, input, output, false, 0, NULL, NULL, 0, NULL, NULL}};
+  request request = {group, dtype, {OPERATION_COLLECTIVE, call, input, output, false, 0, NULL, NULL, 0, 0, NULL, NULL}};
   return request_start(&request, work);
 }
 

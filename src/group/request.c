@@ -14,11 +14,10 @@ static const plan *make_plan(plait_group *group, algorithm_id id, int root) {
   return group->plans[id][root] = plan_create(algorithms[id].generate, (plan_role){group->rank, group->size, root});
 }
 
-/* Enters the engine and completes the operation's order. */
-static void enter_with_plan(plait_group *group, operation *operation) {
-  order *order = &operation->order;
+/* Enters the engine and completes the order. */
+static inline void enter_with_plan(plait_group *group, order *order) {
   const call *call = &order->call;
-  operation->team = group->team;
+
   engine_enter(group->engine);
   if (order->kind != OPERATION_COLLECTIVE) {
     size_t wanted = group->job->overrides.tile_bytes ? group->job->overrides.tile_bytes : MESSAGE_TILE_BYTES;
@@ -73,8 +72,8 @@ operation *request_prepare(const request *request, size_t extra_bytes, void **ex
 }
 
 plait_status request_submit(prepared prepared, plait_work *after) {
-  enter_with_plan(prepared.group, prepared.operation);
-  return operation_submit(prepared.operation, after);
+  enter_with_plan(prepared.group, &prepared.operation->order);
+  return operation_submit(prepared.group->team, prepared.operation, after);
 }
 
 static plait_status queue(const request *request, plait_work *after, plait_work **work) {
@@ -102,8 +101,6 @@ plait_status request_start(request *request, plait_work **work) {
     task_release(after);
     return status;
   }
-  operation operation;
-  operation.order = request->order;
-  enter_with_plan(request->group, &operation);
-  return operation_run(&operation);
+  enter_with_plan(request->group, &request->order);
+  return order_run(request->group->team, &request->order);
 }

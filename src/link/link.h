@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* The engine's header. A link carries it without looking inside, but for channel, by which loans are recalled. */
+/* The engine's header. A link carries it without looking inside. */
 typedef struct frame {
   uint64_t channel;
   uint64_t count;
@@ -39,6 +39,12 @@ typedef struct arrival {
 
 enum { NOTICE_NONE = 0, NOTICE_CLOSED = -1 };
 
+typedef enum loan_state {
+  LOAN_HELD,
+  LOAN_RECALLED, /* what was read may be garbage */
+  LOAN_UNKNOWN,  /* likewise: too many groups have recalled theirs since for the link to tell */
+} loan_state;
+
 typedef struct link_end link_end;
 
 typedef struct link_class {
@@ -52,9 +58,9 @@ typedef struct link_class {
 
   /* Loans; all four are NULL where the peer cannot map this rank's heap. lend needs room for an inline frame. */
   void (*lend)(link_end *link, const frame *frame, size_t length, uint64_t heap_offset);
-  void (*recall)(link_end *link, uint64_t channel);          /* afterwards the channel's lent buffers may be written */
-  plait_status (*borrow)(link_end *link, arrival *arrival);  /* sets data, until the next borrow */
-  bool (*loan_held)(link_end *link, const arrival *arrival); /* ask after reading: false if that read garbage */
+  void (*recall)(link_end *link, uint64_t group);           /* afterwards the group's lent buffers may be written */
+  plait_status (*borrow)(link_end *link, arrival *arrival); /* sets data, until the next borrow */
+  loan_state (*check_loan)(link_end *link, const arrival *arrival, uint64_t group); /* after reading */
 
   /* Sleeping. The sleeper arms, makes a sequentially consistent fence and looks once more. The other side commits,
    * receives or releases, makes such a fence and calls wake. Then the sleeper has seen it, or its poller is ready. */

@@ -19,25 +19,31 @@ static bool has_cell(shm_link *link) {
   return link->sent < link->send_limit;
 }
 
-static bool take_back_slots(shm_link *link) {
+static void take_back_slots(shm_link *link) {
   uint32_t flipped = atomic_load_explicit(&link->other->handed_back, memory_order_acquire) ^ link->taken_back;
   link->taken_back ^= flipped;
-  for (int slot = 0; slot < SLOTS; slot++)
-    if (flipped >> slot & 1) {
-      link->free[link->free_count++] = (uint8_t)slot;
-      link->held++;
-    }
+  for (; flipped; flipped &= flipped - 1) {
+    memmove(link->free + 1, link->free, SLOTS - 1);
+    link->free[0] = (uint8_t)__builtin_ctz(flipped);
+    link->free_count++;
+    link->held++;
+  }
+}
+
+static bool has_slot(shm_link *link) {
+  if (link->free_count == 0)
+    take_back_slots(link);
   return link->free_count > 0;
 }
 
-static void hand_back_spare_slot(shm_link *link) {
-  if (link->held <= SLOTS_EACH || link->free_count == 0)
-    return;
-  link->handed_back ^= 1U << link->free[0];
-  memmove(link->free, link->free + 1, SLOTS - 1);
-  link->free_count--;
-  link->held--;
-  atomic_store_explicit(&link->own->handed_back, link->handed_back, memory_order_release);
+static void hand_back_spare_slots(shm_link *link) {
+  while (link->held > SLOTS_EACH && link->free_count > 0) {
+    link->handed_back ^= 1U << link->free[0];
+    memmove(link->free, link->free + 1, SLOTS - 1);
+    link->free_count--;
+    link->held--;
+    atomic_store_explicit(&link->own->handed_back, link->handed_back, memory_order_release);
+  }
 }
 
 static bool can_reuse(const arrival *arrival) { return arrival && arrival->carriage == CARRIED_SLOT; }
@@ -50,7 +56,7 @@ static void *reserve(link_end *base, size_t length, const arrival *reusable) {
     return link->staged;
   if (can_reuse(reusable))
     return reusable->data;
-  if (link->free_count == 0 && !take_back_slots(link))
+  if (!has_slot(link))
     return NULL;
   return slot_address(link, link->free[link->free_count - 1]);
 }
@@ -94,7 +100,9 @@ static bool receive(link_end *base, arrival *arrival) {
     arrival->data = slot_address(link, slot);
     __builtin_prefetch(arrival->data);
     link->held++;
-    hand_back_spare_slot(link);
+    /* Slots that were handed back before this frame count as held, or the peer could be left with none. */
+    take_back_slots(link);
+    hand_back_spare_slots(link);
   } else {
     arrival->carriage = slot == CELL_LOAN ? CARRIED_LOAN : CARRIED_INLINE;
     arrival->data = memcpy(arrival->bytes, cell->bytes, LINK_INLINE_BYTES);
@@ -106,7 +114,7 @@ static bool receive(link_end *base, arrival *arrival) {
 static void release(link_end *base, arrival *arrival) {
   shm_link *link = shm_of(base);
   link->free[link->free_count++] = arrival->slot;
-  hand_back_spare_slot(link);
+  hand_back_spare_slots(link);
 }
 
 typedef struct loan {
@@ -127,11 +135,11 @@ static void lend(link_end *base, const frame *frame, size_t length, uint64_t hea
 }
 
 /* As in a sequence lock: whoever has read a byte that was written after this fence, and then made the fence of
- * loan_held, finds the entry. */
-static void recall(link_end *base, uint64_t channel) {
+ * check_loan, finds the entry. */
+static void recall(link_end *base, uint64_t group) {
   half *own = shm_of(base)->own;
   uint64_t count = atomic_load_explicit(&own->recall_count, memory_order_relaxed);
-  atomic_store_explicit(&own->recalled[count % RECALLS], channel, memory_order_release);
+  atomic_store_explicit(&own->recalled[count % RECALLS], group, memory_order_release);
   atomic_store_explicit(&own->recall_count, count + 1, memory_order_release);
   atomic_thread_fence(memory_order_seq_cst);
 }
@@ -144,16 +152,16 @@ static plait_status borrow(link_end *base, arrival *arrival) {
   return status;
 }
 
-static bool loan_held(link_end *base, const arrival *arrival) {
+static loan_state check_loan(link_end *base, const arrival *arrival, uint64_t group) {
   half *other = shm_of(base)->other;
   atomic_thread_fence(memory_order_acquire);
   uint64_t first = loan_of(arrival).recalls_before;
   uint64_t count = atomic_load_explicit(&other->recall_count, memory_order_acquire);
   for (uint64_t entry = first; entry < count && entry < first + RECALLS; entry++)
-    if (atomic_load_explicit(&other->recalled[entry % RECALLS], memory_order_acquire) == arrival->frame.channel)
-      return false;
+    if (atomic_load_explicit(&other->recalled[entry % RECALLS], memory_order_acquire) == group)
+      return LOAN_RECALLED;
   /* Once the ring may have overwritten an entry, nothing can be proved. */
-  return atomic_load_explicit(&other->recall_count, memory_order_relaxed) - first < RECALLS;
+  return atomic_load_explicit(&other->recall_count, memory_order_relaxed) - first < RECALLS ? LOAN_HELD : LOAN_UNKNOWN;
 }
 
 static void arm(link_end *base, bool wants_room) {
@@ -188,7 +196,7 @@ static const link_class shm_class = {
     .lend = lend,
     .recall = recall,
     .borrow = borrow,
-    .loan_held = loan_held,
+    .check_loan = check_loan,
     .arm = arm,
     .disarm = disarm,
     .wake = wake,

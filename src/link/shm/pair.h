@@ -17,7 +17,7 @@ enum {
   CELLS = 32,
   SLOTS_EACH = LINK_MAX_HELD + 1,
   SLOTS = 2 * SLOTS_EACH,
-  RECALLS = 64,
+  RECALLS = 256,
   APART = 128, /* CPUs prefetch cache lines in pairs */
 };
 
@@ -36,13 +36,14 @@ typedef enum sleep_state { AWAKE, ASLEEP_FOR_FRAMES, ASLEEP_FOR_ROOM_TOO } sleep
 
 typedef struct half {
   cell cells[CELLS];
-  /* The peer reads this line only when it has run out of cells or slots. */
+  /* The peer reads this line only when it has run out of cells. */
   _Alignas(APART) _Atomic uint64_t consumed; /* of the peer's cells */
-  _Atomic uint32_t handed_back;              /* a slot's bit flips each time */
+  /* A slot's bit flips each time. Two-way traffic hands nothing back, and leaves this line in both caches. */
+  _Alignas(APART) _Atomic uint32_t handed_back;
   /* The peer reads this line often, so it is written seldom. */
   _Alignas(APART) _Atomic uint32_t sleep;
   _Atomic uint64_t recall_count;
-  _Atomic uint64_t recalled[RECALLS]; /* a ring of channels */
+  _Atomic uint64_t recalled[RECALLS]; /* a ring of groups */
 } half;
 
 typedef struct pair {
