@@ -35,7 +35,7 @@ run: all ## run a checked all-reduce sweep on RANKS ranks (default: one a core)
 	$(BUILD)/bin/plait bench allreduce --ranks $(RANKS)
 
 install: all ## install in PREFIX, below DESTDIR if that is set
-	cmake --install $(BUILD) --prefix "$(PREFIX)"
+	cmake --install $(BUILD) --prefix "$(patsubst ~%,$(HOME)%,$(PREFIX))"
 
 test: $(FLAVOURS:%=test-%) test-python ## run every test; parts: test-release, test-address, test-thread, test-python
 
