@@ -76,5 +76,5 @@ def start_job(name: str, command: Command, ranks: int) -> Iterator[Job]:
             with contextlib.suppress(TimeoutError):
                 connections.append(stack.enter_context(listener.accept()[0]))
         job = Job(name, process, connections)
+        stack.callback(job.finish)
         yield job
-        job.finish()
