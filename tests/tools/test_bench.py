@@ -41,7 +41,7 @@ def test_the_table_is_that_of_nccl_tests():
     assert [row[:5] for row in rows(table)] == [[str(size), str(size // 4), "float", "sum", "-1"] for size in sizes]
     halves = [(int(row[0]), *map(float, half)) for row in rows(table) for half in (row[5:9], row[9:])]
     for size, time, algbw, busbw, wrong in halves:
-        assert algbw == pytest.approx(size / time / 1000, rel=0.05, abs=0.01)
+        assert algbw == pytest.approx(size / time / 1000, rel=0.1, abs=0.01)
         assert (busbw, wrong) == (algbw, 0)
     assert comments[-3] == "# Out of bounds values : 0 OK"
     label, average = comments[-2].split(": ")

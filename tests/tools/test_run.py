@@ -70,9 +70,10 @@ def test_arguments_after_the_program_reach_it_untouched():
     assert output("run", "-n", 1, "printf", "%s|", "-n", "--help", "a b", "$HOME", "") == "-n|--help|a b|$HOME||"
 
 
-def test_ranks_inherit_no_blocked_signal_and_no_stray_descriptor():
+def test_ranks_inherit_no_blocked_signal_and_no_descriptor_but_their_lifeline():
     assert output("run", "-n", 2, "grep", "SigBlk", "/proc/self/status").split()[1::2] == ["0" * 16] * 2
-    assert sorted(output(*shell(2, "ls /proc/$$/fd; :")).split()) == list("001122")
+    descriptors = output(*shell(2, "ls /proc/$$/fd; :"), under=["prlimit", "--nofile=1024"])
+    assert sorted(descriptors.split()) == sorted(["0", "1", "2", "1023"] * 2)
 
 
 def test_only_rank_0_reads_stdin():
@@ -204,26 +205,51 @@ def test_survivors_get_time_to_explain_but_no_blame(start):
     assert errors.startswith("peer gone\nplait run: rank 1 ")
 
 
+MORTAL = """
+import os, resource, signal
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGUSR2])
+print(os.environ["PLAIT_RANK"], os.getpid(), os.getppid(), flush=True)
+while signal.sigwait([signal.SIGUSR1, signal.SIGUSR2]) == signal.SIGUSR2:
+    os.closerange(0, 2048)
+os._exit(1)
+"""
+EXIT, CLOSE_DESCRIPTORS = signal.SIGUSR1, signal.SIGUSR2
+
+
 @pytest.mark.parametrize(
-    ("deaths", "blamed"),
+    "events",
     [
-        ([(2, signal.SIGUSR1), (0, signal.SIGUSR1), (1, signal.SIGUSR1)], 2),
-        ([(0, signal.SIGUSR1), (1, signal.SIGABRT), (2, signal.SIGKILL)], 2),
+        [(2, EXIT), (0, EXIT), (1, EXIT)],
+        [(2, CLOSE_DESCRIPTORS), (0, EXIT), (1, EXIT), (2, EXIT)],
+        [(0, EXIT), (1, signal.SIGABRT), (2, signal.SIGKILL)],
     ],
-    ids=["the earliest", "the killed one, though its death shows last"],
+    ids=["the earliest", "the first to close its descriptors", "the killed one"],
 )
-def test_blame_among_ranks_that_fail_together(start, deaths, blamed):
-    job = start(shell(3, f"ulimit -c 0; trap 'exit 1' USR1; echo $PLAIT_RANK $$ $PPID; {IDLE}"))
+def test_blame_among_ranks_that_fail_together(start, events):
+    job = start(["run", "-n", "3", sys.executable, "-Sc", MORTAL])
     ranks = read_numbers(job, 3)
     supervisor = ranks[0][2]
     os.kill(supervisor, signal.SIGSTOP)
     wait_until(lambda: state(supervisor) == "T")
-    for rank, cause in deaths:
+    for rank, event in events:
         pid = ranks[rank][1]
-        os.kill(pid, cause)
-        wait_until(lambda pid=pid: not alive(pid))
+        os.kill(pid, event)
+        if event == CLOSE_DESCRIPTORS:
+            wait_until(lambda pid=pid: not os.listdir(f"/proc/{pid}/fd"))
+        else:
+            wait_until(lambda pid=pid: not alive(pid))
     os.kill(supervisor, signal.SIGCONT)
-    assert f"plait run: rank {blamed} " in job.communicate(timeout=PATIENCE)[1]
+    assert "plait run: rank 2 " in job.communicate(timeout=PATIENCE)[1]
+
+
+def test_a_rank_killed_among_communicating_peers_is_named(start):
+    job = start(["run", "-n", "4", "-v", PLAIT, "bench", "allreduce", "-e", "8", "-n", "2000000000"])
+    pids = [int(job.stderr.readline().split()[6]) for _ in range(4)]
+    assert job.stdout.readline().startswith("# plait")
+    os.kill(pids[2], signal.SIGKILL)
+    assert job.wait(PATIENCE) == 128 + signal.SIGKILL
+    assert job.stderr.read().endswith(f"plait run: rank 2 (pid {pids[2]}) was killed by signal 9 (SIGKILL)\n")
 
 
 def test_a_program_that_cannot_start_is_reported_once(tmp_path):

@@ -23,7 +23,7 @@ bool signal_at_death_of(pid_t parent, int signal);
 /* Signals every child, adopted ones included, and returns how many it reached. */
 int signal_children(int signal);
 
-/* Whether a child has begun to exit. Its descriptors close, and so its peers learn of it, before waitpid does. */
+/* Whether a child has begun to exit, or is waiting to be reaped. */
 bool is_exiting(pid_t child);
 
 #endif

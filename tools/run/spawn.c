@@ -17,6 +17,7 @@ typedef struct spawner {
   const job *job;
   const sigset_t *mask;
   relay *relay;
+  blame *blame;
   pid_t supervisor;
   struct rlimit descriptor_limit; /* the user's, which the ranks get back */
   hwloc_topology_t topology;
@@ -63,12 +64,12 @@ static bool export_job(const job *job) {
   return !setenv("PLAIT_RENDEZVOUS", rendezvous, 1) && export_number("PLAIT_SIZE", job->ranks);
 }
 
-static setback become_rank(const spawner *spawner, int rank, const int output[2]) {
+static setback become_rank(const spawner *spawner, int rank, const int output[2], int lifeline) {
   const job *job = spawner->job;
   bool ready =
       signal_at_death_of(spawner->supervisor, SIGKILL) && export_number("PLAIT_RANK", rank) &&
       (rank == 0 || dup2(spawner->no_input, STDIN_FILENO) >= 0) && dup2(output[0], STDOUT_FILENO) >= 0 &&
-      dup2(output[1], STDERR_FILENO) >= 0 &&
+      dup2(output[1], STDERR_FILENO) >= 0 && blame_hold_lifeline(lifeline) &&
       (job->binding == BIND_NONE || !hwloc_set_cpubind(spawner->topology, spawner->cpus, HWLOC_CPUBIND_THREAD)) &&
       !setrlimit(RLIMIT_NOFILE, &spawner->descriptor_limit) && !sigprocmask(SIG_SETMASK, spawner->mask, NULL);
   if (ready)
@@ -79,16 +80,18 @@ static setback become_rank(const spawner *spawner, int rank, const int output[2]
 /* Returns once the program runs, with no error, or cannot. */
 static setback spawn_rank(const spawner *spawner, int rank, pid_t *pid) {
   int output[2], report[2];
-  if (!relay_connect(spawner->relay, rank, output) || pipe2(report, O_CLOEXEC))
+  int lifeline = blame_open_lifeline(spawner->blame, rank);
+  if (lifeline < 0 || !relay_connect(spawner->relay, rank, output) || pipe2(report, O_CLOEXEC))
     return (setback){.error = errno};
   setback outcome = {0};
   *pid = fork();
   if (*pid == 0) {
-    outcome = become_rank(spawner, rank, output);
+    outcome = become_rank(spawner, rank, output, lifeline);
     _exit(write(report[1], &outcome, sizeof outcome) < 0 ? STATUS_FAILURE : STATUS_CANNOT_EXECUTE);
   }
   if (*pid < 0)
     outcome.error = errno;
+  close(lifeline);
   close(output[0]);
   close(output[1]);
   close(report[1]);
@@ -106,12 +109,13 @@ static int explain(const job *job, int rank, setback setback) {
     return setback.error == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_EXECUTE;
   }
   complain("cannot start rank %d of %d: %s%s", rank, job->ranks, strerror(setback.error),
-           setback.error == EMFILE ? "; each rank takes two descriptors, so raise \"ulimit -n\"" : "");
+           setback.error == EMFILE ? "; each rank takes three descriptors, so raise \"ulimit -n\"" : "");
   return STATUS_FAILURE;
 }
 
-int spawn_ranks(const job *job, const sigset_t *mask, relay *relay, pid_t *pids) {
-  spawner spawner = {.job = job, .mask = mask, .relay = relay, .supervisor = getpid(), .topology = topology_load()};
+int spawn_ranks(const job *job, const sigset_t *mask, relay *relay, blame *blame, pid_t *pids) {
+  spawner spawner = {
+      .job = job, .mask = mask, .relay = relay, .blame = blame, .supervisor = getpid(), .topology = topology_load()};
   topology_keep_usable(spawner.topology);
   spawner.cpus = hwloc_bitmap_alloc();
   spawner.no_input = open("/dev/null", O_RDONLY | O_CLOEXEC);

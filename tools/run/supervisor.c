@@ -1,10 +1,11 @@
-/* Watches the ranks, finds the first that failed, and ends the job with no process left.
+/* Watches the ranks, and ends the job with no process left.
  *
  * The supervisor adopts every orphan among its descendants, so it has cleared up when it has no children. The ranks
  * stay in the user's process group, where rank 0 can read the terminal and Ctrl-Z stops the whole job. */
 #include "run/supervisor.h"
 
 #include "cli/cli.h"
+#include "run/blame.h"
 #include "run/process.h"
 #include "run/relay.h"
 #include "run/spawn.h"
@@ -22,20 +23,13 @@
 /* A job only moves down this list; from WINDING_DOWN on, at the latest one grace after the last move. */
 typedef enum stage { RUNNING, WINDING_DOWN, TERMINATING, KILLING } stage;
 
-typedef struct failure {
-  int rank;
-  pid_t pid; /* 0 for no failure */
-  int wait_status;
-} failure;
-
 typedef struct supervisor {
   const job *job;
-  pid_t *pids;    /* 0 once reaped */
-  bool *suspects; /* ranks that were exiting when the first failure showed, and so may have caused it */
+  pid_t *pids; /* 0 once reaped */
   int running;
   stage stage;
   double deadline;
-  failure first;
+  blame blame;
   int interruption; /* the first signal that told the job to end */
   bool blameless;   /* ranks that fail from now on were made to */
   bool forced;      /* one did */
@@ -59,19 +53,13 @@ static void advance(supervisor *self, stage next) {
   }
 }
 
-/* A rank that loses a peer exits or aborts. Any other signal is a cause and not a consequence. */
-static bool died_suddenly(int wait_status) { return WIFSIGNALED(wait_status) && WTERMSIG(wait_status) != SIGABRT; }
-
 static void note_failure(supervisor *self, failure failure) {
-  if (self->suspects[failure.rank]) {
-    if (died_suddenly(failure.wait_status) && !died_suddenly(self->first.wait_status))
-      self->first = failure;
+  if (self->blame.first.pid) {
+    blame_reconsider(&self->blame, failure);
   } else if (self->blameless) {
     self->forced = true;
-  } else if (!self->first.pid) {
-    self->first = failure;
-    for (int rank = 0; rank < self->job->ranks; rank++)
-      self->suspects[rank] = self->pids[rank] > 0 && is_exiting(self->pids[rank]);
+  } else {
+    blame_begin(&self->blame, failure, self->pids);
     advance(self, WINDING_DOWN);
   }
 }
@@ -161,13 +149,13 @@ static int report_failure(const failure *first) {
 
 static int report(const supervisor *self, relay *relay) {
   int output_error = relay_error(relay);
-  if (!self->first.pid && !self->forced && !output_error)
+  if (!self->blame.first.pid && !self->forced && !output_error)
     return 0;
-  if (!self->first.pid && output_error == EPIPE)
+  if (!self->blame.first.pid && output_error == EPIPE)
     return STATUS_SIGNALED + SIGPIPE;
   relay_end_line(relay);
-  if (self->first.pid)
-    return report_failure(&self->first);
+  if (self->blame.first.pid)
+    return report_failure(&self->blame.first);
   if (output_error) {
     complain("cannot write the ranks' output: %s", strerror(output_error));
     return STATUS_FAILURE;
@@ -204,11 +192,11 @@ int supervise(const job *job, pid_t launcher, const sigset_t *rank_mask) {
 
   supervisor self = {.job = job,
                      .pids = allocate((size_t)job->ranks, sizeof(pid_t)),
-                     .suspects = allocate((size_t)job->ranks, sizeof(bool)),
+                     .blame = blame_create(job->ranks),
                      .running = job->ranks,
                      .deadline = INFINITY};
   relay *relay = relay_create(job->ranks, job->prefix);
-  int status = spawn_ranks(job, rank_mask, relay, self.pids);
+  int status = spawn_ranks(job, rank_mask, relay, &self.blame, self.pids);
   if (!status && !relay_start(relay))
     status = STATUS_FAILURE;
   if (status)
@@ -219,6 +207,6 @@ int supervise(const job *job, pid_t launcher, const sigset_t *rank_mask) {
   if (!status)
     status = conclude(&self, relay, &awaited);
   free(self.pids);
-  free(self.suspects);
+  blame_destroy(&self.blame);
   return status;
 }
