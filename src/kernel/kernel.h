@@ -8,7 +8,7 @@ enum {
   /* The sources are partial results (dtype_partial_bytes each). Otherwise they are ranks' inputs, which are widened
    * and, for a pre-multiplied sum, scaled. */
   KERNEL_TAKES_PARTIALS = 1,
-  /* The destinations get a partial result. Otherwise it is finished: divided for an average, and rounded to the type. */
+  /* The destinations get a partial result. Otherwise it is finished: divided for an average and rounded to the type. */
   KERNEL_GIVES_PARTIALS = 2,
   /* Destination 0 is written past the cache where the instruction set can. The kernel fences before it returns. */
   KERNEL_BYPASS_CACHE = 4,

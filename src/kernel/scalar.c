@@ -72,15 +72,15 @@ static uint32_t encode(const small_float *format, float value) {
   return (signbit(value) ? format->sign : 0) | (magnitude < format->overflow ? magnitude : format->overflow);
 }
 
-#define EACH(name, step, statement)                                                                                    \
-  for (size_t i = 0; i < bytes / sizeof left->name[0]; i += (step)) {                                                  \
+#define EACH(name, statement)                                                                                          \
+  for (size_t i = 0; i < bytes / sizeof left->name[0]; i++) {                                                          \
     statement;                                                                                                         \
   }
 
 /* Defines left = expression of a and b. */
 #define DEFINE_ARITHMETIC(function, name, expression)                                                                  \
   static void function(block *left, const block *right, size_t bytes) {                                                \
-    EACH(name, 1, __typeof__(left->name[0]) a = left->name[i]; __typeof__(a) b = right->name[i];                       \
+    EACH(name, __typeof__(left->name[0]) a = left->name[i]; __typeof__(a) b = right->name[i];                          \
          left->name[i] = (__typeof__(a))(expression))                                                                  \
   }
 
@@ -99,12 +99,16 @@ static uint32_t encode(const small_float *format, float value) {
   DEFINE_ARITHMETIC(minimum_##type, name, isnan(a) || a < b || (a == b && signbit(a)) ? a : b)                         \
   DEFINE_ARITHMETIC(maximum_##type, name, isnan(a) || a > b || (a == b && signbit(b)) ? a : b)
 
+/* Given a -march with FMA, GCC 12 fuses this pattern in spite of -ffp-contract=off, unless the products are volatile.
+ */
 #define DEFINE_COMPLEX(type, name)                                                                                     \
   static void product_##type(block *left, const block *right, size_t bytes) {                                          \
-    __typeof__(&left->name[0]) a = left->name;                                                                         \
-    __typeof__(&right->name[0]) b = right->name;                                                                       \
-    EACH(name, 2, __typeof__(*a) real = a[i] * b[i] - a[i + 1] * b[i + 1];                                             \
-         a[i + 1] = a[i] * b[i + 1] + a[i + 1] * b[i]; a[i] = real)                                                    \
+    for (size_t i = 0; i < bytes / sizeof left->name[0]; i += 2) {                                                     \
+      __typeof__(left->name[0]) a = left->name[i], b = left->name[i + 1], c = right->name[i], d = right->name[i + 1];  \
+      volatile __typeof__(a) ac = a * c, bd = b * d, ad = a * d, bc = b * c;                                           \
+      left->name[i] = ac - bd;                                                                                         \
+      left->name[i + 1] = ad + bc;                                                                                     \
+    }                                                                                                                  \
   }
 
 DEFINE_ARITHMETIC(and_truths, u8, (a) && (b))
@@ -130,14 +134,14 @@ static bool is_double(plait_dtype dtype) { return dtype == PLAIT_F64 || dtype ==
 
 static void scale(plait_dtype dtype, block *left, double factor, size_t bytes) {
   if (is_double(dtype))
-    EACH(f64, 1, left->f64[i] *= factor)
+    EACH(f64, left->f64[i] *= factor)
   else
-    EACH(f32, 1, left->f32[i] *= (float)factor)
+    EACH(f32, left->f32[i] *= (float)factor)
 }
 
 static void divide(plait_dtype dtype, block *left, int ranks, size_t bytes) {
 #define DIVIDE(name, divisor)                                                                                          \
-  EACH(name, 1, left->name[i] = (__typeof__(left->name[0]))(left->name[i] / (divisor)))                                \
+  EACH(name, left->name[i] = (__typeof__(left->name[0]))(left->name[i] / (divisor)))                                   \
   return
   switch (dtype) {
   case PLAIT_I8:

@@ -31,7 +31,7 @@ static void expect(plait_dtype dtype, plait_op op, const void *inputs, size_t in
 
 #define BRACED(...)                                                                                                    \
   { __VA_ARGS__ }
-#define ARRAY(type, items) ((type[])BRACED items), sizeof((type[])BRACED items)
+#define ARRAY(type, items) ((__typeof__(type)[])BRACED items), sizeof((__typeof__(type)[])BRACED items)
 #define EXPECT(dtype, type, op, inputs, result) expect(dtype, op, ARRAY(type, inputs), ARRAY(type, result))
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
