@@ -26,6 +26,7 @@ std::shared_ptr<plait_group> Backend::live_group() const {
   return group;
 }
 
+// NOLINTNEXTLINE(readability-const-return-type): the signature is PyTorch's
 const std::string Backend::getBackendName() const { return options_->backend; }
 
 c10::intrusive_ptr<Backend::Options> Backend::getBackendOptions() { return options_; }

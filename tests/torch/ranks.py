@@ -1,0 +1,117 @@
+"""Runs a test as the ranks of a job. They are forked from pytest, so PyTorch is imported once for all tests.
+
+pytest's own process must therefore compute nothing with PyTorch: OpenMP's threads do not survive a fork.
+"""
+
+import contextlib
+import functools
+import inspect
+import multiprocessing
+import multiprocessing.connection
+import signal
+import tempfile
+import time
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+
+PATIENCE = 120  # seconds after which a test counts as hung
+
+_store = None
+_seat = None
+
+both_ways = pytest.mark.parametrize("async_op", [False, True], ids=["blocking", "async"])
+
+
+def join(backend="plait", timeout=PATIENCE):
+    rank, size = _seat
+    dist.init_process_group(backend, store=_store, rank=rank, world_size=size, timeout=timedelta(seconds=timeout))
+
+
+def announce(event):
+    """Tells the other ranks something without using plait."""
+    _store.set(f"test/{event}", "")
+
+
+def wait_for(*events):
+    _store.wait([f"test/{event}" for event in events], timedelta(seconds=PATIENCE))
+
+
+def meet(event, ranks=None):
+    announce(f"{event}/{_seat[0]}")
+    wait_for(*(f"{event}/{rank}" for rank in ranks or range(_seat[1])))
+
+
+def finish(work):
+    """Waits for a call that may have been asynchronous."""
+    if work is not None:
+        work.wait()
+
+
+def assert_sum_works(group=None):
+    members = dist.get_process_group_ranks(group or dist.group.WORLD)
+    tensor = torch.tensor([dist.get_rank() + 1])
+    dist.all_reduce(tensor, group=group)
+    assert tensor.item() == sum(members) + len(members)
+
+
+def _run_rank(body, rank, size, store_path, backend, gate):
+    global _store, _seat
+    torch.set_num_threads(1)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    _store, _seat = dist.FileStore(store_path), (rank, size)
+    gate.acquire()
+    if backend:
+        join(backend)
+    body(rank=rank)
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+@contextlib.contextmanager
+def started(body, size, backend="plait"):
+    """Starts body(rank) on each rank, and kills whichever are left at the end. With no backend, body must join()."""
+    context = multiprocessing.get_context("fork")
+    # Ranks that already poll the store would slow down the forking of the rest.
+    gate = context.Semaphore(0)
+    with tempfile.TemporaryDirectory() as folder:
+        shared = (size, f"{folder}/store", backend, gate)
+        processes = [
+            context.Process(target=_run_rank, args=(body, rank, *shared), name=f"rank {rank}") for rank in range(size)
+        ]
+        with contextlib.ExitStack() as stack:
+            for process in processes:
+                process.start()
+                stack.callback(process.join)
+                stack.callback(process.kill)
+            for _ in processes:
+                gate.release()
+            yield processes
+
+
+def run(body, size, backend="plait", killed=()):
+    with started(body, size, backend) as processes:
+        running = {process.sentinel: rank for rank, process in enumerate(processes)}
+        deadline = time.monotonic() + PATIENCE
+        while running:
+            ended = multiprocessing.connection.wait(running, deadline - time.monotonic())
+            assert ended, f"ranks {sorted(running.values())} hang"
+            for rank in map(running.pop, ended):
+                processes[rank].join()
+                assert processes[rank].exitcode == (-signal.SIGKILL if rank in killed else 0), f"rank {rank} failed"
+
+
+def on_ranks(size, **options):
+    """Makes a test, whose first parameter is its rank, run on each rank of a new job."""
+
+    def decorate(body):
+        @functools.wraps(body)
+        def test(**arguments):
+            run(functools.partial(body, **arguments), size, **options)
+
+        test.__signature__ = inspect.Signature(list(inspect.signature(body).parameters.values())[1:])
+        return test
+
+    return decorate

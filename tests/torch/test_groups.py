@@ -1,0 +1,144 @@
+"""Subgroups, start-up, and what a job takes from its surroundings."""
+
+import contextlib
+import os
+import random
+import resource
+import time
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from ranks import announce, assert_sum_works, join, on_ranks, wait_for
+
+
+def limit_descriptors():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+
+
+def descriptors_and_threads():
+    return len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task"))
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+@on_ranks(1)
+def test_a_world_of_one(rank):
+    assert dist.get_backend() == "plait"
+    assert_sum_works()
+
+
+@pytest.mark.parametrize("default", ["plait", "cpu:plait", "gloo"])
+@on_ranks(4, backend=None)
+def test_overlapping_subgroups_under_any_default_backend(rank, default, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    join(default)
+    for members in [[0, 1, 2], [1, 3], [1, 3], [2]]:
+        group = dist.new_group(members, backend="plait")
+        if rank in members:
+            assert_sum_works(group)
+            tensor = torch.tensor([rank])
+            dist.broadcast(tensor, members[-1], group)
+            assert tensor.item() == members[-1]
+    assert_sum_works()
+
+
+@on_ranks(2)
+def test_making_a_subgroup_waits_for_nobody(rank):
+    if rank == 1:
+        wait_for("made")
+    group = dist.new_group()
+    announce("made")
+    assert_sum_works(group)
+
+
+@on_ranks(4)
+def test_groups_may_be_used_in_a_different_order_on_each_rank(rank):
+    groups = [dist.new_group() for _ in range(128)]
+    tensors = [torch.tensor([index + rank]) for index in range(128)]
+    order = random.Random(rank).sample(range(128), 128)
+    for work in [dist.all_reduce(tensors[index], group=groups[index], async_op=True) for index in order]:
+        work.wait()
+    assert torch.cat(tensors).tolist() == [4 * index + 6 for index in range(128)]
+
+
+@on_ranks(2)
+def test_groups_cost_no_descriptor_or_thread_and_give_their_memory_back(rank):
+    def cycle(count):
+        groups = [dist.new_group() for _ in range(count)]
+        for group in groups:
+            assert_sum_works(group)
+        assert descriptors_and_threads() == before
+        for group in groups:
+            dist.destroy_process_group(group)
+
+    limit_descriptors()
+    assert_sum_works()
+    before = descriptors_and_threads()
+    cycle(500)
+    memory = resident_bytes()
+    for _ in range(1000):
+        cycle(1)
+    assert resident_bytes() - memory < 4 << 20
+
+
+@on_ranks(2, backend=None)
+def test_jobs_follow_one_another_on_one_store(rank):
+    for _ in range(3):
+        join()
+        group = dist.new_group()
+        assert_sum_works(group)
+        dist.destroy_process_group()
+        with pytest.raises(dist.DistBackendError, match="has been destroyed"):
+            group.allreduce([torch.ones(1)])
+
+
+@on_ranks(200, backend=None)
+def test_200_ranks_fit_in_1024_descriptors(rank):
+    limit_descriptors()
+    join()
+    assert_sum_works()
+
+
+@on_ranks(8, backend=None)
+def test_8_ranks_share_one_core(rank):
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    join()
+    for _ in range(200):
+        assert_sum_works()
+
+
+@on_ranks(2)
+def test_forked_data_loaders_leave_calls_in_flight_alone(rank):
+    if rank == 1:
+        wait_for("loaded")
+    tensor = torch.ones(1 << 20)
+    work = dist.all_reduce(tensor, async_op=True)
+    loader = torch.utils.data.DataLoader(range(8), num_workers=1, multiprocessing_context="fork")
+    assert sum(loader).item() == 28
+    announce("loaded")
+    work.wait()
+    assert (tensor == 2).all()
+
+
+@on_ranks(2)
+def test_no_tcp_port_is_open_after_start_up(rank):
+    own = set()
+    for descriptor in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            own.add(os.readlink(descriptor))
+    rows = [row for table in Path("/proc/self/net").glob("tcp*") for row in table.read_text().splitlines()[1:]]
+    assert not own & {f"socket:[{row.split()[9]}]" for row in rows}
+    assert_sum_works()
+
+
+@on_ranks(2)
+def test_a_waiting_rank_sleeps(rank):
+    if rank == 1:
+        time.sleep(1)
+    before = time.process_time()
+    dist.barrier()
+    assert time.process_time() - before < 0.5

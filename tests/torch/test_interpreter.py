@@ -1,0 +1,105 @@
+"""Fresh interpreters find the backend with no import, and exit cleanly whatever they leave behind."""
+
+import os
+import shlex
+import subprocess
+import sys
+import textwrap
+
+import pytest
+import torch
+from ranks import PATIENCE, join, on_ranks
+
+START = """
+import atexit, os, sys, threading, time
+import torch, torch.distributed as dist
+
+rank = int(sys.argv[1])
+dist.init_process_group("plait", store=dist.FileStore(sys.argv[2]), rank=rank, world_size=2)
+group = dist.new_group()
+"""
+
+# Each makes both ranks print "done".
+ENDINGS = {
+    "after destroying": """
+        dist.barrier()
+        dist.destroy_process_group()
+        print("done")
+    """,
+    "with a handler that communicates": """
+        atexit.register(lambda: (dist.barrier(), print("done")))
+    """,
+    "with a callback pending": """
+        work = dist.irecv(torch.ones(4, 2)[:, 0], 1 - rank)
+        work.get_future().add_done_callback(lambda _: (time.sleep(0.2), print("done")))
+        dist.barrier(group)
+    """,
+    "with a daemon thread blocked": """
+        if rank == 0:
+            threading.Thread(target=dist.barrier, args=[group], daemon=True).start()
+            time.sleep(0.2)
+        else:
+            try:
+                dist.barrier()
+            except dist.DistBackendError as error:
+                assert "rank 0" in str(error)
+        print("done")
+    """,
+    "after a forked child has exited": """
+        import warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        work = dist.barrier(async_op=True)
+        if os.fork() == 0:
+            sys.exit()
+        assert os.wait()[1] == 0
+        work.wait()
+        dist.barrier()
+        print("done")
+    """,
+}
+
+
+def start_python(script, *arguments, **variables):
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    return subprocess.Popen(
+        command, env=os.environ | variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+
+
+def outcomes(*processes):
+    try:
+        return [(process.communicate(timeout=PATIENCE)[0], process.returncode) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_the_interpreter_exits_cleanly(ending, tmp_path):
+    script = START + textwrap.dedent(ENDINGS[ending])
+    ranks = [start_python(script, rank, tmp_path / "store", PLAIT_LINGER="0.2") for rank in range(2)]
+    assert outcomes(*ranks) == [("done\n", 0)] * 2
+
+
+def test_importing_torch_loads_only_the_hook():
+    script = "import sys, torch; print(*sorted(name for name in sys.modules if name.startswith('plait')))"
+    assert outcomes(start_python(script)) == [("plait plait._register\n", 0)]
+
+
+def test_the_hook_warns_instead_of_breaking_the_import(monkeypatch):
+    from plait._register import register
+
+    monkeypatch.delattr(torch.distributed.Backend, "register_backend")
+    with pytest.warns(UserWarning, match="could not be registered.*register_backend"):
+        register()
+
+
+@on_ranks(1, backend=None)
+def test_another_pytorch_gets_the_command_that_rebuilds(rank):
+    built_for, torch.__version__ = torch.__version__, "9.9.9"
+    with pytest.raises(ImportError) as caught:
+        join()
+    reason, command = str(caught.value).splitlines()
+    assert f"built for PyTorch {built_for}, but PyTorch 9.9.9 is loaded" in reason
+    assert shlex.split(command)[:5] == [sys.executable, "-m", "pip", "install", "--force-reinstall"]
+    assert "plait._C" not in sys.modules
