@@ -1,3 +1,8 @@
+# These tests have one thread, which leaves ThreadSanitizer nothing to see.
+if(PLAIT_SANITIZE MATCHES thread)
+  return()
+endif()
+
 add_library(plan_checker STATIC check.c check_form.c check_run.c check_symbol.c print.c)
 target_link_libraries(plan_checker PUBLIC plait_inner)
 
