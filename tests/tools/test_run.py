@@ -308,8 +308,8 @@ def test_ranks_die_with_their_supervisor(start):
 
 
 def test_a_stalled_reader_does_not_keep_the_job_from_ending(start):
-    job = start(shell(1, "head -c 100000 /dev/zero; echo $$ >&2; exec yes"))
-    assert job.stdout.read(1) == "\0"
+    job = start(["run", "-n", "2", "yes"])
+    assert job.stdout.read(1) == "y"
     time.sleep(0.2)
     job.terminate()
     assert job.wait(PATIENCE) == 128 + signal.SIGTERM
