@@ -24,7 +24,7 @@ typedef struct rule {
 
 /* A call takes the first rule of its collective that admits it. */
 static const rule rules[] = {
-    {EITHER, 2, {64 * KIB, 32 * KIB, ALGORITHM_ALLREDUCE_direct}},
+    {EITHER, 2, {32 * KIB, 32 * KIB, ALGORITHM_ALLREDUCE_direct}},
     {CROWDED, ANY_RANKS, {64 * KIB, 128 * KIB, ALGORITHM_ALLREDUCE_tree}},
     {ROOMY, 4, {8 * KIB, 32 * KIB, ALGORITHM_ALLREDUCE_direct}},
     {ROOMY, 8, {2 * KIB, 32 * KIB, ALGORITHM_ALLREDUCE_direct}},
