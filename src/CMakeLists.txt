@@ -1,3 +1,5 @@
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+
 add_subdirectory(kernel)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)

@@ -32,6 +32,12 @@ typedef struct plait_options {
   const char *algorithm;    /* PLAIT_ALGORITHM */
   int64_t tile;             /* PLAIT_TILE */
   int64_t cache_bypass;     /* PLAIT_CACHE_BYPASS */
+  const char *transport;    /* PLAIT_TRANSPORT */
+  const char *interface;    /* PLAIT_INTERFACE */
+  const char *secret;       /* PLAIT_SECRET */
+  const char *host;         /* PLAIT_HOST */
+  double heartbeat;         /* PLAIT_HEARTBEAT */
+  int sockets;              /* PLAIT_SOCKETS */
   /* A thread that is blocked in start-up or on a call asks this about ten times a second. True ends the wait with
    * PLAIT_ERROR_INTERRUPTED and aborts the call's group. It lets a language runtime honour Ctrl-C. */
   bool (*interrupted)(void *context);
@@ -39,7 +45,10 @@ typedef struct plait_options {
 } plait_options;
 
 #define PLAIT_OPTIONS_INIT                                                                                             \
-  { sizeof(plait_options), -1, -1, NULL, NULL, NULL, -1, -1, -1, NULL, NULL, -1, -1, NULL, NULL }
+  {                                                                                                                    \
+    sizeof(plait_options), -1, -1, NULL, NULL, NULL, -1, -1, -1, NULL, NULL, -1, -1, NULL, NULL, NULL, NULL, -1, -1,   \
+        NULL, NULL                                                                                                     \
+  }
 
 /* Joins the job and gives the group of all its ranks; returns once all have joined. options may be NULL. A process
  * that no launcher started is a world of one. A process may join several jobs, or one job as several ranks. */

@@ -19,6 +19,18 @@
     "Imposes algorithms, as in allreduce=tree,broadcast=chain. The same on every rank.")                               \
   X(tile, SIZE, "PLAIT_TILE", "0",                                                                                     \
     "The bytes that a call moves in one step, from 256 to 128KiB; 0 leaves it to plait. The same on every rank.")      \
+  X(transport, TEXT, "PLAIT_TRANSPORT", "auto",                                                                        \
+    "auto: shared memory within a host and TCP between hosts. tcp: TCP everywhere. The same on every rank.")           \
+  X(interface, TEXT, "PLAIT_INTERFACE", "auto",                                                                        \
+    "The network interfaces for TCP, by prefix: eth1, eth1,eth2, ^lo (all but) or =eth1 (exactly). auto: the one "     \
+    "that reaches the rendezvous.")                                                                                    \
+  X(secret, TEXT, "PLAIT_SECRET", "", "A text that every rank knows and strangers do not.")                            \
+  X(host, TEXT, "PLAIT_HOST", "",                                                                                      \
+    "Ranks with different values count as being on different hosts. plait run --hosts sets it.")                       \
+  X(heartbeat, TIME, "PLAIT_HEARTBEAT", "30s",                                                                         \
+    "How long another host may be silent before its ranks count as unreachable; at least 2s.")                         \
+  X(sockets, COUNT, "PLAIT_SOCKETS", "1",                                                                              \
+    "The TCP connections, 1 to 8, over which large messages to one peer are spread. The same on every rank.")          \
   X(cache_bypass, SIZE, "PLAIT_CACHE_BYPASS", "12MiB",                                                                 \
     "Outputs of at least this size are written past the CPU's caches.")
 

@@ -28,9 +28,12 @@ static void drop_idle_step(plan *plan) {
 
 void plan_step(plan *plan, operand extent, unsigned flags) {
   drop_idle_step(plan);
+  if (plan->lag > plan->max_lag)
+    plan->max_lag = plan->lag;
   plan->steps = with_room(plan, plan->steps, plan->step_count, &plan->step_capacity, sizeof(step));
   if (!plan->exhausted)
-    plan->steps[plan->step_count++] = (step){.extent = extent, .flags = flags, .first_operand = plan->operand_count};
+    plan->steps[plan->step_count++] =
+        (step){.extent = extent, .flags = flags, .lag = plan->lag, .first_operand = plan->operand_count};
 }
 
 static bool append(plan *plan, operand operand) {
@@ -57,7 +60,7 @@ plan *plan_create(plan_generator *generate, plan_role role) {
   plan *plan = malloc(sizeof *plan);
   if (!plan)
     return NULL;
-  *plan = (struct plan){.role = role, .slices = 1};
+  *plan = (struct plan){.role = role, .slices = 1, .widest_pack = 1};
   generate(plan);
   drop_idle_step(plan);
   if (plan->exhausted) {

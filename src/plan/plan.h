@@ -1,12 +1,14 @@
 /* A plan: one rank's steps in one collective, as data that does not depend on the message size.
  *
- * The executor runs all steps in order on the first tile of their blocks, then on the second tile, and so on. Every
- * step runs on the first tile, even an empty one, and is skipped once its extent is used up. A step waits until a
- * tile has come from each peer among its sources and there is room for one to each peer among its destinations. Tiles
+ * The executor runs all steps in order, again and again: in pass p a step works on tile p - lag of its blocks. Every
+ * step runs on the first tile, even an empty one, and is skipped once its extent is used up. A step waits until a tile
+ * has come from each peer among its sources and there is room for one to each peer among its destinations. Tiles
  * between two ranks arrive in order. A peer appears at most once on each side of a step. A plan may count on room for
  * two tiles from one rank to another that have not been received yet, and for no more. */
 #ifndef PLAIT_PLAN_PLAN_H
 #define PLAIT_PLAN_PLAN_H
+
+#include "plan/topology.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -71,18 +73,25 @@ enum {
    * receiving step, so the block must not be written again, in place either, until a tile has come from that peer's
    * receiving step or from a later one. */
   STEP_MAY_LEND = 8,
+  /* For even collectives with unsliced buffers, whose blocks all have one length. A step that packs has local sources
+   * and only peers as destinations; each gets the sources end to end as one tile. A step that unpacks has one peer as
+   * its source, and splits such a tile over its local destinations. Neither reduces or lends. */
+  STEP_PACKS = 16,
+  STEP_UNPACKS = 32,
 };
 
 typedef struct step {
   operand extent; /* the input or output block whose length the step has */
   unsigned flags;
+  int lag; /* lets the network carry one tile while the host works on the next */
   int source_count, destination_count;
   int first_operand; /* in plan.operands: the sources, then the destinations, of which local ones come first */
 } step;
 
-/* Whose plan it is. root is 0 for a collective without one. */
+/* Whose plan it is. root is 0 for a collective without one. The topology need last only while the plan is built. */
 typedef struct plan_role {
   int rank, size, root;
+  const topology *topology;
 } plan_role;
 
 typedef struct plan {
@@ -90,6 +99,9 @@ typedef struct plan {
   int slices;         /* of a WHOLE buffer; 1 unless the generator sets it */
   int scratch_tiles;  /* each holds one tile of partial results, from one step to a later one */
   bool uses_partials; /* set by the generator on every rank alike, since it decides the elements in a tile */
+  int widest_pack;    /* at least the blocks in any rank's packed tile, else 1; likewise set alike, for that reason */
+  int lag;            /* of the steps that are opened from now on */
+  int max_lag;        /* each scratch tile exists once for each of the max_lag + 1 tiles that are under way */
   bool exhausted;     /* memory ran out while it was built */
   int step_count, operand_count;
   step *steps;

@@ -1,0 +1,29 @@
+/* IPv4 and IPv6 addresses with a port. */
+#ifndef PLAIT_BASE_ADDRESS_H
+#define PLAIT_BASE_ADDRESS_H
+
+#include <netinet/in.h>
+#include <stdbool.h>
+
+typedef union address {
+  struct sockaddr any;
+  struct sockaddr_in v4;
+  struct sockaddr_in6 v6;
+} address;
+
+enum { MAX_ADDRESSES = 4, ADDRESS_TEXT_BYTES = 80 };
+
+/* Where a rank can be reached, best first. */
+typedef struct address_list {
+  int count;
+  address addresses[MAX_ADDRESSES];
+} address_list;
+
+static inline socklen_t address_length(const address *address) {
+  return address->any.sa_family == AF_INET6 ? sizeof address->v6 : sizeof address->v4;
+}
+
+/* "10.0.0.1:4711" or "[fd00::1]:4711" */
+const char *address_text(const address *address, char text[ADDRESS_TEXT_BYTES]);
+
+#endif

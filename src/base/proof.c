@@ -1,0 +1,19 @@
+/* Proofs by HMAC. */
+#include "base/proof.h"
+
+#include <openssl/crypto.h>
+#include <openssl/hmac.h>
+#include <string.h>
+
+bool proof_make(const digest *secret, const char *purpose, const void *transcript, size_t length, digest *proof) {
+  digest key;
+  return HMAC(EVP_sha256(), secret, sizeof *secret, (const unsigned char *)purpose, strlen(purpose), key.bytes, NULL) &&
+         HMAC(EVP_sha256(), &key, sizeof key, transcript, length, proof->bytes, NULL);
+}
+
+bool proof_check(const digest *secret, const char *purpose, const void *transcript, size_t length,
+                 const digest *proof) {
+  digest expected;
+  return proof_make(secret, purpose, transcript, length, &expected) &&
+         CRYPTO_memcmp(&expected, proof, sizeof expected) == 0;
+}

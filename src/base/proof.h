@@ -1,0 +1,19 @@
+/* How two sides of a connection prove to each other that they know a secret, without showing it. */
+#ifndef PLAIT_BASE_PROOF_H
+#define PLAIT_BASE_PROOF_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct digest {
+  unsigned char bytes[32];
+} digest;
+
+/* HMAC-SHA256 of a purpose, which differs for each protocol and direction, and a transcript that holds a fresh
+ * challenge from whoever checks it. False if memory runs out. It also serves to derive one secret from others. */
+bool proof_make(const digest *secret, const char *purpose, const void *transcript, size_t length, digest *proof);
+
+/* In constant time. */
+bool proof_check(const digest *secret, const char *purpose, const void *transcript, size_t length, const digest *proof);
+
+#endif

@@ -1,0 +1,29 @@
+/* Where a job's ranks meet at start-up: the caller's store, a launcher's, or one that plait hosts. */
+#ifndef PLAIT_CONTROL_RENDEZVOUS_H
+#define PLAIT_CONTROL_RENDEZVOUS_H
+
+#include "base/address.h"
+#include "base/patience.h"
+#include "base/proof.h"
+
+#include <plait/group.h>
+
+enum { MAX_RANKS = 1 << 16, MAX_CARD_BYTES = 512 };
+
+typedef struct rendezvous rendezvous;
+
+/* Finds the launcher, if the options name no place to meet, and learns from it the rank and size that they lack.
+ * Afterwards both are set and valid. patience must outlive the rendezvous. */
+plait_status rendezvous_open(plait_options *options, patience *patience, rendezvous **rendezvous);
+
+/* Every rank gets every rank's card, in rank order. All ranks make the same few exchanges. */
+plait_status rendezvous_exchange(rendezvous *rendezvous, const void *own_card, size_t card_bytes, void *cards);
+
+/* After the first exchange: the job's secret, which no other job has, and the addresses of this host, with port 0, at
+ * which other hosts should reach it. */
+plait_status rendezvous_secret(rendezvous *rendezvous, digest *secret);
+plait_status rendezvous_addresses(rendezvous *rendezvous, address_list *addresses);
+
+void rendezvous_close(rendezvous *rendezvous);
+
+#endif
