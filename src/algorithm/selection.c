@@ -55,8 +55,10 @@ static const rule rules[] = {
     {EITHER, ANY_RANKS, {ANY_SIZE, KIB, ALGORITHM_BARRIER_tree}},
 };
 
-void selection_init(selection *selection, int size, bool crowded, size_t max_tile_bytes,
+void selection_init(selection *selection, const topology *topology, bool crowded, bool networked, size_t max_tile_bytes,
                     const selection_overrides *overrides) {
+  (void)networked;
+  int size = topology->size;
   int counts[COLLECTIVE_COUNT] = {0};
   for (const rule *rule = rules; rule < rules + sizeof rules / sizeof *rules; rule++) {
     collective collective = algorithms[rule->choice.algorithm].collective;

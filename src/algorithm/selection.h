@@ -26,8 +26,9 @@ typedef struct selection {
 /* Reads a list such as "allreduce=tree, broadcast=chain" into overrides->algorithm. */
 plait_status selection_parse(const char *text, selection_overrides *overrides);
 
-/* crowded: the host's ranks outnumber its CPUs. No tile exceeds max_tile_bytes. */
-void selection_init(selection *selection, int size, bool crowded, size_t max_tile_bytes,
+/* crowded: some host's ranks outnumber its CPUs. networked: some links are TCP, also if the group lies on one host. No
+ * tile exceeds max_tile_bytes. An imposed algorithm applies only to the groups and calls that it fits. */
+void selection_init(selection *selection, const topology *topology, bool crowded, bool networked, size_t max_tile_bytes,
                     const selection_overrides *overrides);
 
 /* bytes is the size of the whole buffer or of one rank's block, and SIZE_MAX for uneven calls. */
