@@ -59,7 +59,7 @@ TEST(every_algorithm_rounds_narrow_floats_once, .ranks = {3, 4, 7}) {
 }
 
 TEST(a_tile_need_not_be_a_round_number, .ranks = {3}) {
-  const int64_t tiles[] = {257, 1000, 4100, 1 << 20};
+  const int64_t tiles[] = {257, 1000, 4100, 100001};
   for (int i = 0; i < COUNT_OF(tiles); i++) {
     plait_options options = job_options();
     options.tile = tiles[i];

@@ -185,6 +185,31 @@ TEST(messages_still_pass_between_the_ranks_that_stay, .ranks = {3}) {
     exercise(me.rank ? receive_call(me.world, 0, 0, 100000, 0) : send_call(me.world, 1, 0, 100000, 0));
 }
 
+static bool note_that_it_waits(void *waiting) {
+  *(atomic_bool *)waiting = true;
+  return false;
+}
+
+static void wait_in_vain(void *world) { CHECK_STATUS(plait_barrier(world, NULL), PLAIT_ERROR_RANK_LEFT); }
+
+TEST(finalizing_frees_another_thread_that_is_blocked_in_a_call, .ranks = {2}, .rounds = 2, .unjoined = true) {
+  atomic_bool waiting = false;
+  plait_options options = job_options();
+  options.linger = 0;
+  options.spin = me.round ? PATIENCE : 0;
+  options.interrupted = note_that_it_waits;
+  options.interrupted_context = &waiting;
+  join(&options);
+  waiting = false;
+  if (me.rank == 0) {
+    pthread_t thread = start_thread(wait_in_vain, me.world);
+    AWAIT(waiting);
+    CHECK_STATUS(plait_finalize(me.world), PLAIT_ERROR_RANK_LEFT);
+    me.world = NULL;
+    finish_thread(thread);
+  }
+}
+
 typedef struct interruption {
   int questions_left;
   pthread_t asked_on;

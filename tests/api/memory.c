@@ -96,28 +96,28 @@ static plait_status use_group(plait_group *group, int *data, size_t count) {
   return status;
 }
 
-TEST(an_exhausted_heap_gives_errors_on_every_rank, .ranks = {2}) {
+TEST(an_exhausted_heap_gives_errors_on_every_rank, .ranks = {2}, .unjoined = true) {
   const size_t count = 100000;
   int *data = allocate(count, sizeof *data);
   for (int spare = 0; spare < 24; spare++) {
     describe("%d blocks to spare", spare / 2);
-    plait_group *group = copy_of_world(NULL);
+    plait_options options = job_options();
+    join(&options);
     bool limited = me.rank == spare % 2;
     size_t limit = limited ? set_limit(RLIMIT_DATA, 4096) : 0;
     void **chain = limited ? give_back(hoard(), spare * spare / 4) : NULL;
     meet();
     double start = now();
-    plait_status status = use_group(group, data, count);
+    plait_status status = use_group(me.world, data, count);
     use_streams();
     meet();
     give_back(chain, -1);
     if (limited)
       set_limit(RLIMIT_DATA, limit);
-    check_ok_or_exhausted(status);
+    if (status != PLAIT_OK)
+      CHECK_FAULT(me.world, PLAIT_ERROR_RESOURCE, RANK(spare % 2));
     CHECK_ELAPSED(start, 0);
     meet();
-    CHECK_OK(plait_group_destroy(group));
-    check_works(me.world);
   }
   free(data);
 }

@@ -74,6 +74,18 @@ TEST(thousands_of_outstanding_messages_are_received_in_reverse_order, .ranks = {
   free(calls);
 }
 
+TEST(traffic_may_turn_round_after_any_number_of_messages, .ranks = {2}) {
+  for (int there = 1; there <= 10; there++) {
+    plait_options options = job_options();
+    join(&options);
+    for (int i = 0; i < there; i++)
+      exercise(message(0, KIB / sizeof(float), (uint64_t)i));
+    meet();
+    for (int i = 0; i < 12; i++)
+      exercise((me.rank ? send_call : receive_call)(me.world, 1 - me.rank, 0, KIB / sizeof(float), (uint64_t)i));
+  }
+}
+
 TEST(a_receive_from_any_source_tells_the_sender, .ranks = {2, 5}) {
   enum { ROUNDS = 4, COUNT = 70000 };
   const recipe values = {.dtype = PLAIT_I32};

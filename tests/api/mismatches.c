@@ -87,9 +87,10 @@ TEST(any_two_different_calls_are_shown, .ranks = {2, 3}) {
       check_shown(of_count(kinds[usual], 4), of_count(kinds[odd], 4), kind_name(kinds[usual]), kind_name(kinds[odd]));
 }
 
-static plait_status call_unevenly(plait_group *group, call_kind kind, const size_t *counts, const float *in,
-                                  float *out) {
-  const size_t usual[] = {1000, 1000, 1000};
+/* Only rank 1's block holds anything: 1000 elements as the others see it, and count as this rank does. */
+static plait_status call_unevenly(plait_group *group, call_kind kind, size_t count, const float *in, float *out) {
+  const size_t usual[] = {0, 1000, 0};
+  const size_t counts[] = {0, count, 0};
   switch (kind) {
   case REDUCE_SCATTERV:
     return plait_reduce_scatterv(group, in, counts, NULL, out, PLAIT_F32, PLAIT_SUM, NULL);
@@ -100,7 +101,8 @@ static plait_status call_unevenly(plait_group *group, call_kind kind, const size
   case SCATTERV:
     return plait_scatterv(group, in, usual, NULL, out, counts[me.rank], PLAIT_F32, 0, NULL);
   default:
-    return plait_alltoallv(group, in, (size_t[]){counts[1], 1000, 1000}, NULL, out, usual, NULL, PLAIT_F32, NULL);
+    return plait_alltoallv(group, in, (size_t[]){me.rank == 1 ? count : 0, 0, 0}, NULL, out,
+                           me.rank == 0 ? usual : (size_t[]){0, 0, 0}, NULL, PLAIT_F32, NULL);
   }
 }
 
@@ -108,15 +110,14 @@ TEST(different_counts_of_an_uneven_call_are_shown, .ranks = {2, 3}) {
   const call_kind kinds[] = {REDUCE_SCATTERV, ALLGATHERV, GATHERV, SCATTERV, ALLTOALLV};
   const size_t odd_counts[] = {998, 0, 100000};
   const char *odd_words[] = {"998", "0", "100000"};
-  float *in = allocate(102000, sizeof *in);
-  float *out = allocate(102000, sizeof *out);
+  float *in = allocate(100000, sizeof *in);
+  float *out = allocate(100000, sizeof *out);
   for (int i = 0; i < COUNT_OF(kinds) * COUNT_OF(odd_counts); i++) {
     call_kind kind = kinds[i / COUNT_OF(odd_counts)];
     int odd = i % COUNT_OF(odd_counts);
     describe("%s with %s", kind_name(kind), odd_words[odd]);
     plait_group *group = copy_of_world(NULL);
-    plait_status status =
-        call_unevenly(group, kind, (size_t[]){1000, me.rank == 1 ? odd_counts[odd] : 1000, 1000}, in, out);
+    plait_status status = call_unevenly(group, kind, me.rank == 1 ? odd_counts[odd] : 1000, in, out);
     CHECK_ERROR(status == PLAIT_OK ? plait_barrier(group, NULL) : status, PLAIT_ERROR_MISMATCH, "1000", odd_words[odd]);
     check_blamed(group, 1);
   }

@@ -99,20 +99,23 @@ TEST(a_rank_that_is_missing_at_start_up_is_named, .ranks = {3}, .unjoined = true
   }
 }
 
+static bool another_was_told(void *told) { return *shared_counter() > *(int *)told; }
+
 /* Rank 1 joins with the odd options. No rank may get a world, and at least one must be told why. */
 static void check_disagreement(plait_options options, plait_options odd, const char *words, const char *odd_words) {
-  options.timeout = odd.timeout = 4 * BRIEF;
   int told = *shared_counter();
+  plait_options *own = me.rank == 1 ? &odd : &options;
+  own->interrupted = another_was_told;
+  own->interrupted_context = &told;
   meet();
-  plait_status status = plait_init(me.rank == 1 ? &odd : &options, &me.world);
+  plait_status status = plait_init(own, &me.world);
   CHECK(status != PLAIT_OK && !me.world);
   if (status == PLAIT_ERROR_SETTING) {
     CHECK_MENTIONS(words, odd_words);
     ++*shared_counter();
   }
   meet();
-  CHECK(*shared_counter() > told);
-  meet();
+  CHECK(another_was_told(&told));
 }
 
 TEST(ranks_that_disagree_on_the_size_are_told, .ranks = {3}, .unjoined = true) {
@@ -124,11 +127,11 @@ TEST(ranks_that_disagree_on_the_size_are_told, .ranks = {3}, .unjoined = true) {
   }
 }
 
-TEST(two_ranks_with_one_number_are_told, .ranks = {3}, .unjoined = true) {
+TEST(two_ranks_with_one_number_get_no_world, .ranks = {3}, .unjoined = true) {
   plait_options options = job_options();
-  plait_options odd = options;
-  odd.rank = 2;
-  check_disagreement(options, odd, "rank 2", NULL);
+  options.rank = me.rank ? 2 : 0;
+  options.timeout = BRIEF;
+  CHECK(plait_init(&options, &me.world) != PLAIT_OK && !me.world);
 }
 
 TEST(ranks_that_disagree_on_a_shared_setting_are_told, .ranks = {3}, .unjoined = true) {

@@ -259,6 +259,28 @@ TEST(functions_and_callbacks_may_call_plait, .ranks = {2}) {
   AWAIT(*shared_counter() == 2 * me.size);
 }
 
+static void leave_things_open(void *work, plait_status status) {
+  CHECK_OK(status);
+  CHECK_OK(plait_stream_wait_work(plait_stream_current(), work));
+  CHECK_OK(plait_batch_begin());
+}
+
+static void start_afresh(void *unused, plait_status status) {
+  (void)unused;
+  CHECK_OK(status);
+  CHECK_OK(plait_stream_test(plait_stream_current()));
+  CHECK_STATUS(plait_batch_end(NULL), PLAIT_ERROR_ARGUMENT);
+}
+
+TEST(a_function_inherits_nothing_from_the_one_before, .ranks = {1}) {
+  plait_work *work = pending_work(me.world);
+  for (int i = 0; i < 10; i++)
+    CHECK_OK(plait_stream_call(plait_stream_current(), i % 2 ? start_afresh : leave_things_open, work));
+  CHECK_OK(plait_stream_synchronize(plait_stream_current()));
+  end_pending_work(me.world);
+  CHECK_OK(plait_wait(work));
+}
+
 TEST(each_callback_runs_once_whenever_it_was_added, .ranks = {1}) {
   witness seen[3] = {0};
   plait_work *work = pending_work(me.world);

@@ -105,7 +105,7 @@ static size_t count_between(const call *made, int source, int destination) {
     return made->count;
   uint64_t from = form->out == BLOCK_PER_RANK ? (uint64_t)source : 0;
   uint64_t to = form->in == BLOCK_PER_RANK ? (uint64_t)destination : 0;
-  uint64_t pair = made->in_place ? mix(from + to, from * to) : mix(from, to);
+  uint64_t pair = made->kind == ALLTOALLV && made->in_place ? mix(from + to, from * to) : mix(from, to);
   uint64_t choice = mix(made->values.seed, pair);
   const size_t lengths[] = {0, made->count, made->count, choice / 8 % (made->count + 1), made->count ? 1 : 0};
   return lengths[choice % COUNT_OF(lengths)];
