@@ -30,7 +30,7 @@ typedef struct plait_options {
   double spin;              /* PLAIT_SPIN */
   const char *isa;          /* PLAIT_ISA */
   const char *algorithm;    /* PLAIT_ALGORITHM */
-  int64_t tile;             /* PLAIT_TILE */
+  int64_t tile;             /* PLAIT_TILE: 0, or 256 to 131072 */
   int64_t cache_bypass;     /* PLAIT_CACHE_BYPASS */
   /* A thread that is blocked in start-up or on a call asks this about ten times a second. True ends the wait with
    * PLAIT_ERROR_INTERRUPTED and aborts the call's group. It lets a language runtime honour Ctrl-C. */

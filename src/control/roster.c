@@ -172,11 +172,11 @@ static plait_status follow(exchange *exchange) {
   roster *roster = exchange->roster;
   size_t capacity = card_offset(exchange, exchange->size), length;
   char key[32];
-  for (;;) {
+  for (bool seen = false;;) {
     plait_status status = get(exchange, ROSTER_KEY, roster, capacity, &length);
     if (status != PLAIT_OK && status != PLAIT_PENDING)
       return status;
-    bool seen = status == PLAIT_OK && length >= sizeof *roster;
+    seen |= status == PLAIT_OK && length >= sizeof *roster; /* a hosted store goes when rank 0 gives up */
     bool listed = seen && exchange->rank < roster->size && roster->nonces[exchange->rank] == exchange->own.nonce;
     if (listed && roster->status == PLAIT_OK && length == capacity)
       return PLAIT_OK;

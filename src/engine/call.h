@@ -10,10 +10,13 @@
 
 typedef enum call_form { CALL_EVEN, CALL_UNEVEN, CALL_FUSED, CALL_SPLIT } call_form;
 
+enum { SHOWN_COUNTS = 4 };
+
 typedef struct call {
   uint64_t count; /* as the user passed it. Uneven: the sum of the counts if all ranks know them, otherwise 0 */
   plait_op op;
-  uint64_t counts_hash; /* of the uneven or fused counts that all ranks know */
+  uint64_t counts_hash;                /* of the uneven or fused counts that all ranks know */
+  uint32_t first_counts[SHOWN_COUNTS]; /* for errors: each plus 1, or 0 beyond the last */
   int32_t root;
   uint8_t collective, dtype, form, unused;
 } call;
@@ -25,6 +28,9 @@ static inline uint64_t call_chain(uint64_t chain, const call *call) {
   return hash_add(chain, call->count * 0xa0761d6478bd642fU + (call->op ^ call->op >> 32) * 0xe7037ed1a0b428dbU +
                              (kind | call->collective) * 0x8ebc6af09c88c6e3U + call->counts_hash);
 }
+
+/* Notes the index-th of the counts. */
+void call_add_count(call *call, size_t index, size_t count);
 
 /* "allreduce" */
 void call_add_name(text *text, const call *call);

@@ -19,8 +19,9 @@ typedef struct express {
 static bool is_eligible(const team *team, const order *order, size_t bytes) {
   const engine *engine = team->engine;
   return order->kind == OPERATION_COLLECTIVE && bytes < MIN_LOAN_BYTES && bytes <= order->tile_bytes && !team->status &&
-         order->plan->slices == 1 && !order->plan->uses_partials && team->history && !team->unchecked_reports &&
-         !team->has_lost_member && list_empty(&team->collectives) && list_empty(&engine->running);
+         order->plan->slices == 1 && !order->plan->uses_partials && order->plan->scratch_tiles == 0 && team->history &&
+         !team->unchecked_reports && !team->has_lost_member && list_empty(&team->collectives) &&
+         list_empty(&engine->running);
 }
 
 static char *address_of(const express *express, operand block) {

@@ -1,6 +1,7 @@
 /* Fails a team, once and for good: takes back its loans, tells its other ranks and ends its operations. */
 #include "engine/notice.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 void team_add_member(text *text, const team *team, int member) {
@@ -27,11 +28,16 @@ void team_fail(team *team, plait_status status, const int *ranks, int count, con
     return;
   team->status = status;
   team->cause = strndup(cause, ERROR_BYTES - 1);
-  team->faulty = count > 0 ? calloc((size_t)count, sizeof *ranks) : NULL;
-  if (team->faulty) {
-    memcpy(team->faulty, ranks, (size_t)count * sizeof *ranks);
-    team->faulty_count = count;
+  if (!team->cause) {
+    (void)snprintf(team->short_cause, sizeof team->short_cause, "%.*s", (int)sizeof team->short_cause - 1, cause);
+    team->cause = team->short_cause;
   }
+  team->faulty = count > 1 ? calloc((size_t)count, sizeof *ranks) : NULL;
+  team->faulty_count = team->faulty ? count : count > 0;
+  if (!team->faulty)
+    team->faulty = &team->first_faulty;
+  for (int i = 0; i < team->faulty_count; i++)
+    team->faulty[i] = ranks[i];
   recall_loans(team);
   for (int member = 0; member < team->size; member++)
     channel_empty(team->engine, team->channels[member]);
@@ -89,7 +95,7 @@ void engine_run_out_of_memory(engine *engine) {
 
 plait_status team_status(const team *team) {
   if (team->status)
-    error_write("group \"%s\" has failed: %s", team->name, team->cause ? team->cause : plait_status_name(team->status));
+    error_write("group \"%s\" has failed: %s", team->name, team->cause);
   return team->status;
 }
 

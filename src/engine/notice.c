@@ -22,7 +22,7 @@ void revocation_send(const team *team) {
   for (int i = 0; i < notice->rank_count; i++)
     notice->ranks[i] = team->faulty[i];
   char *cause = buffer.bytes + sizeof *notice + (size_t)notice->rank_count * sizeof(int32_t);
-  char *end = stpcpy(cause, team->cause ? team->cause : plait_status_name(team->status)) + 1;
+  char *end = stpcpy(cause, team->cause) + 1;
   notice->head = (notice_head){team->id, NOTICE_REVOCATION, (uint32_t)(end - buffer.bytes)};
   for (int member = 0; member < team->size; member++) {
     link_end *link = team->channels[member]->peer->link;

@@ -24,7 +24,7 @@ void operation_add_label(text *text, const operation *operation) {
 
 static void write_error(const operation *operation, char error[ERROR_BYTES]) {
   const team *team = operation->team;
-  const char *cause = team->cause ? team->cause : plait_status_name(team->status);
+  const char *cause = team->cause;
   text label = {0};
   operation_add_label(&label, operation);
   /* A cause that begins with this very call reads on from it. */

@@ -44,6 +44,8 @@ struct team {
   plait_status status;
   char *cause;
   int *faulty, faulty_count;
+  int first_faulty; /* stands in for the list, as the next does for the cause, if memory has run out */
+  char short_cause[160];
 
   channel *channels[];
 };

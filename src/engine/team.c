@@ -97,8 +97,10 @@ plait_status team_close(team *team, double deadline) {
   list_remove(&team->node);
   engine_leave(engine);
   free(team->history);
-  free(team->cause);
-  free(team->faulty);
+  if (team->cause != team->short_cause)
+    free(team->cause);
+  if (team->faulty != &team->first_faulty)
+    free(team->faulty);
   free(team);
   return status;
 }

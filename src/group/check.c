@@ -149,17 +149,19 @@ static plait_status check_placement(request *request, const collective_traits *t
 /* Where one side has the counts of all ranks, the other is this rank's block. */
 static plait_status complete_uneven(request *request, const collective_traits *traits) {
   order *order = &request->order;
-  if (traits->input == traits->output)
+  int rank = request->group->rank;
+  if (traits->input == traits->output) {
+    const size_t *sent = order->input.counts, *received = order->output.counts;
+    if (sent && received && sent[rank] != received[rank])
+      return REFUSE("rank %d sends itself %zu elements, but expects %zu", rank, sent[rank], received[rank]);
     return PLAIT_OK;
+  }
   layout *own = traits->input == SHAPE_OWN_BLOCK ? &order->input : &order->output;
   const size_t *counts = (traits->input == SHAPE_OWN_BLOCK ? &order->output : &order->input)->counts;
-  int rank = request->group->rank;
   if (counts && traits->rooted == ROOTED_NEITHER) {
     *own = layout_whole(own->base, counts[rank]);
-    for (int block = 0; block < request->group->size; block++) {
-      order->call.count += counts[block];
-      order->call.counts_hash = hash_add(order->call.counts_hash, counts[block]) | 1;
-    }
+    for (int block = 0; block < request->group->size; block++)
+      call_add_count(&order->call, (size_t)block, counts[block]);
   } else if (counts && counts[rank] != own->total) {
     return REFUSE("the root's own count is %zu, but counts[%d] is %zu", own->total, rank, counts[rank]);
   }

@@ -8,11 +8,11 @@ static plait_status start(plait_group *group, call call, plait_dtype dtype, layo
 }
 
 static call even(collective collective, size_t count, plait_op op, int root) {
-  return (call){count, op, 0, root, (uint8_t)collective, 0, CALL_EVEN, 0};
+  return (call){count, op, 0, {0}, root, (uint8_t)collective, 0, CALL_EVEN, 0};
 }
 
 static call uneven(collective collective, plait_op op, int root) {
-  return (call){0, op, 0, root, (uint8_t)collective, 0, CALL_UNEVEN, 0};
+  return (call){0, op, 0, {0}, root, (uint8_t)collective, 0, CALL_UNEVEN, 0};
 }
 
 plait_status plait_allreduce(plait_group *group, const void *in, void *out, size_t count, plait_dtype dtype,

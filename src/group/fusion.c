@@ -70,10 +70,8 @@ size_t fuse(const prepared *calls, size_t count, prepared *fused) {
   const collective_traits *traits = &collectives[order->call.collective];
   order->call.form = CALL_FUSED;
   order->call.count = 0;
-  for (size_t i = 0; i < taken; i++) {
-    order->call.count += calls[i].operation->order.call.count;
-    order->call.counts_hash = hash_add(order->call.counts_hash, calls[i].operation->order.call.count) | 1;
-  }
+  for (size_t i = 0; i < taken; i++)
+    call_add_count(&order->call, i, calls[i].operation->order.call.count);
   order->input = staged_layout(traits->input, ROOTED_INPUT, &request);
   order->output = staged_layout(traits->output, ROOTED_OUTPUT, &request);
   order->in_place = traits->input == traits->output;
