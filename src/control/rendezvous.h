@@ -12,6 +12,9 @@ enum { MAX_RANKS = 1 << 16, MAX_CARD_BYTES = 512 };
 
 typedef struct rendezvous rendezvous;
 
+/* Checks the settings and the launcher's variables as rendezvous_open would, and contacts nobody. */
+plait_status rendezvous_check(const plait_options *options);
+
 /* Finds the launcher, if the options name no place to meet, and learns from it the rank and size that they lack.
  * Afterwards both are set and valid. patience must outlive the rendezvous. */
 plait_status rendezvous_open(plait_options *options, patience *patience, rendezvous **rendezvous);
@@ -24,6 +27,7 @@ plait_status rendezvous_exchange(rendezvous *rendezvous, const void *own_card, s
 plait_status rendezvous_secret(rendezvous *rendezvous, digest *secret);
 plait_status rendezvous_addresses(rendezvous *rendezvous, address_list *addresses);
 
+/* NULL is allowed. */
 void rendezvous_close(rendezvous *rendezvous);
 
 #endif

@@ -2,11 +2,7 @@
 #ifndef PLAIT_CONTROL_ROSTER_H
 #define PLAIT_CONTROL_ROSTER_H
 
-#include "base/patience.h"
-
-#include <plait/group.h>
-
-enum { MAX_RANKS = 1 << 16, MAX_CARD_BYTES = 512 };
+#include "control/rendezvous.h"
 
 /* Fills cards with size of them, in rank order. */
 plait_status roster_exchange(const plait_store *store, int rank, int size, const void *own_card, size_t card_bytes,

@@ -2,9 +2,7 @@
 #include "group/configuration.h"
 
 #include "base/settings.h"
-#include "base/socket.h"
-#include "control/hosted_store.h"
-#include "control/roster.h"
+#include "control/rendezvous.h"
 
 #include <inttypes.h>
 
@@ -21,34 +19,11 @@ const char *plait_isa_name(int index) {
 
 static const char *isa_choice(int index) { return index ? plait_isa_name(index - 1) : "auto"; }
 
-static plait_status check_place_in_job(plait_options *options) {
-  if (options->rank < 0 && options->size <= 1 && !options->store) {
-    options->rank = 0;
-    options->size = options->size < 0 ? 1 : options->size;
-  }
-  if (options->rank < 0 || options->size < 0)
-    return REFUSE("%s is not set, as a variable or an option; a job needs both PLAIT_RANK and PLAIT_SIZE",
-                  options->rank < 0 ? "PLAIT_RANK" : "PLAIT_SIZE");
-  if (options->size < 1 || options->size > MAX_RANKS)
-    return REFUSE("PLAIT_SIZE: %d is not from 1 to %d", options->size, MAX_RANKS);
-  if (options->rank >= options->size)
-    return REFUSE("PLAIT_RANK: %d is not from 0 to %d, in a job of %d", options->rank, options->size - 1,
-                  options->size);
-  if (options->store && (!options->store->set || !options->store->get))
-    return error_set(PLAIT_ERROR_ARGUMENT, "the store's %s function is NULL", options->store->set ? "get" : "set");
-  if (options->store)
-    return PLAIT_OK;
-  if (!options->rendezvous && options->size > 1)
-    return REFUSE("a job of %d ranks needs a store or PLAIT_RENDEZVOUS; `plait run` provides one", options->size);
-  char name[SOCKET_NAME_BYTES];
-  return options->rendezvous ? hosted_store_name(options->rendezvous, name) : PLAIT_OK;
-}
-
 plait_status configuration_read(const plait_options *given, configuration *configuration) {
   plait_options *options = &configuration->options;
   plait_status status = settings_resolve(given, options);
   if (!status)
-    status = check_place_in_job(options);
+    status = rendezvous_check(options);
   if (!status)
     status = group_check_name(options->name);
   if (status)
