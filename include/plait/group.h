@@ -30,7 +30,7 @@ typedef struct plait_options {
   double spin;              /* PLAIT_SPIN */
   const char *isa;          /* PLAIT_ISA */
   const char *algorithm;    /* PLAIT_ALGORITHM */
-  int64_t tile;             /* PLAIT_TILE: 0, or 256 to 131072 */
+  int64_t tile;             /* PLAIT_TILE: 0, or 256 to 262144 */
   int64_t cache_bypass;     /* PLAIT_CACHE_BYPASS */
   const char *transport;    /* PLAIT_TRANSPORT */
   const char *interface;    /* PLAIT_INTERFACE */

@@ -1,10 +1,10 @@
 /* Reads a rank's whereabouts from the kernel. */
 #include "control/host.h"
 
-#include "base/clock.h"
 #include "base/hash.h"
 
 #include <limits.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,8 +33,7 @@ static double quota_of(const char *folder, bool unified) {
 }
 
 /* The tightest limit of this process's control group and its ancestors, in either version of the interface. */
-static double cpu_quota(void) {
-  double quota = INFINITY;
+static void find_quota(whereabouts *own) {
   char line[PATH_MAX / 2], folder[PATH_MAX];
   FILE *file = fopen("/proc/self/cgroup", "re");
   while (file && fgets(line, sizeof line, file)) {
@@ -46,32 +45,41 @@ static double cpu_quota(void) {
     for (char *end = path + strlen(path); end; end = strrchr(path, '/')) {
       *end = '\0';
       (void)snprintf(folder, sizeof folder, "/sys/fs/cgroup%s%s", unified ? "" : "/cpu", path);
-      quota = earlier(quota, quota_of(folder, unified));
+      struct stat group;
+      double quota = quota_of(folder, unified);
+      if (quota < own->cpu_quota && stat(folder, &group) == 0) {
+        own->cpu_quota = quota;
+        own->quota_group = group.st_ino;
+      }
     }
   }
   if (file)
     (void)fclose(file);
-  return quota;
 }
 
-void whereabouts_find(whereabouts *own) {
+void whereabouts_find(const char *pretended_host, whereabouts *own) {
   char boot[LINE_BYTES];
   struct stat network = {0};
   stat("/proc/thread-self/ns/net", &network);
-  *own = (whereabouts){.pid = getpid(), .cpu_quota = cpu_quota()};
-  own->machine = hash_add_text(network.st_ino, read_line("/proc/sys/kernel/random", "boot_id", boot));
+  *own = (whereabouts){.pid = getpid(), .cpu_quota = INFINITY};
+  find_quota(own);
+  own->kernel = hash_add_text(0, read_line("/proc/sys/kernel/random", "boot_id", boot));
+  own->host = hash_add_text(hash_add(own->kernel, network.st_ino), pretended_host ? pretended_host : "");
   gethostname(own->host_name, sizeof own->host_name - 1);
   if (sched_getaffinity(0, sizeof own->cpus, &own->cpus))
     memset(&own->cpus, 0xff, sizeof own->cpus); /* more CPUs than the set can hold */
 }
 
-bool whereabouts_crowded(const whereabouts *ranks, int count) {
+bool whereabouts_crowded(const whereabouts *const *ranks, int count) {
   cpu_set_t all;
   CPU_ZERO(&all);
   for (int rank = 0; rank < count; rank++) {
-    if (ranks[rank].cpu_quota < count)
+    int sharing = 0;
+    for (int other = 0; ranks[rank]->cpu_quota < count && other < count; other++)
+      sharing += ranks[other]->quota_group == ranks[rank]->quota_group;
+    if (ranks[rank]->cpu_quota < sharing)
       return true;
-    CPU_OR(&all, &all, &ranks[rank].cpus);
+    CPU_OR(&all, &all, &ranks[rank]->cpus);
   }
   return CPU_COUNT(&all) < count;
 }

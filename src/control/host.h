@@ -9,14 +9,17 @@
 typedef struct whereabouts {
   char host_name[68];
   int32_t pid;
-  uint64_t machine; /* equal for ranks that can reach one another's Unix sockets: same boot, same network namespace */
-  double cpu_quota; /* in CPUs; INFINITY for none */
+  uint64_t kernel; /* equal for ranks that share CPUs */
+  uint64_t host;   /* and for those that can share memory: they need one network namespace, for their Unix sockets */
+  uint64_t quota_group;
+  double cpu_quota; /* of that control group, in CPUs; INFINITY for none */
   cpu_set_t cpus;
 } whereabouts;
 
-void whereabouts_find(whereabouts *own);
+/* Ranks with different pretended hosts are on different hosts. It may be NULL. */
+void whereabouts_find(const char *pretended_host, whereabouts *own);
 
-/* Whether these ranks of one host outnumber the CPUs that they may use. */
-bool whereabouts_crowded(const whereabouts *ranks, int count);
+/* Whether these ranks of one kernel outnumber the CPUs that they may use. */
+bool whereabouts_crowded(const whereabouts *const *ranks, int count);
 
 #endif

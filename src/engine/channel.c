@@ -1,5 +1,5 @@
 /* Sorts arriving frames into channels, and returns credits. */
-#include "engine/state.h"
+#include "engine/notice.h"
 
 #include <stdlib.h>
 
@@ -70,6 +70,7 @@ channel *channel_open(engine *engine, peer *peer, uint64_t key) {
   channel->granted = CREDIT_WINDOW;
   channel->message_credits = MESSAGE_WINDOW;
   channel_register(engine, channel);
+  farewell_say(engine, channel);
   return channel;
 }
 
@@ -224,7 +225,7 @@ void peer_accept(engine *engine, peer *peer, const arrival *arrival) {
   if (!parcel)
     return;
   parcel->arrival = *arrival;
-  if (arrival->carriage != CARRIED_SLOT)
+  if (arrival->data == arrival->bytes)
     parcel->arrival.data = parcel->arrival.bytes;
   dispatch(engine, peer, parcel);
 }

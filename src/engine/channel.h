@@ -47,6 +47,7 @@ typedef struct channel {
 
   uint64_t spent, granted; /* credits, since the beginning */
   uint64_t loans_end;      /* what granted will be once every loan has been read */
+  uint64_t last_frame;     /* what its link has dispatched once all of this channel's tiles are out */
   unsigned owed;           /* credits that the peer has earned back */
   list owing;              /* in engine.owing while a frame of credits is due */
   bool borrowed;           /* some of those owed are for loans */

@@ -200,7 +200,9 @@ void *engine_serve(void *argument) {
     engine->thread_awake = true;
     engine_disarm(engine);
     for (int i = 0; i < count; i++)
-      if (events[i].data.ptr)
+      if (events[i].data.ptr == engine->network && engine->network)
+        notices_read_network(engine);
+      else if (events[i].data.ptr)
         notices_read(engine, events[i].data.ptr);
   }
   pthread_mutex_unlock(&engine->mutex);

@@ -2,6 +2,7 @@
 #include "base/process.h"
 #include "engine/notice.h"
 
+#include <search.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -18,6 +19,15 @@ void engine_release(engine *engine) {
   }
 }
 
+void peer_open(engine *engine, peer *peer) {
+  if (peer->open)
+    return;
+  peer->open = true;
+  engine->open_peers[engine->open_count++] = peer;
+  if (peer->link->class->open)
+    peer->link->class->open(peer->link);
+}
+
 static void free_parts(engine *engine) {
   for (size_t i = 0; engine->channels.buckets && i < engine->channels.capacity; i++)
     while (engine->channels.buckets[i])
@@ -26,7 +36,12 @@ static void free_parts(engine *engine) {
     free(container_of(node, parcel, node));
   for (int i = 0; i < engine->peer_count; i++)
     engine->peers[i].link->class->close(engine->peers[i].link);
-  engine->peer_count = engine->touched_count = 0;
+  if (engine->network)
+    engine->network->class->close(engine->network);
+  engine->network = NULL;
+  engine->peer_count = engine->open_count = engine->touched_count = 0;
+  tdestroy(engine->farewells, free);
+  free(engine->open_peers);
   descriptor_close(&engine->poller);
   descriptor_close(&engine->kick);
   free(engine->channels.buckets);
@@ -44,11 +59,12 @@ static engine *allocate(const engine_options *options, size_t peers) {
   *engine = (struct engine){
       .options = *options,
       .peers = calloc(peers, sizeof(peer)),
+      .open_peers = calloc(peers, sizeof(peer *)),
       .channels = {calloc(FIRST_BUCKETS, sizeof(channel *)), FIRST_BUCKETS, 0},
       .next_due = INFINITY,
       .touched = calloc(peers, sizeof(peer *)),
-      .sources = calloc(peers + 1, sizeof(void *)),
-      .destinations = calloc(peers + 2, sizeof(void *)),
+      .sources = calloc(2 * peers + 8, sizeof(void *)),
+      .destinations = calloc(2 * peers + 8, sizeof(void *)),
       .notice = malloc(LINK_NOTICE_BYTES),
       .mutex = PTHREAD_MUTEX_INITIALIZER,
       .poller = -1,
@@ -59,8 +75,8 @@ static engine *allocate(const engine_options *options, size_t peers) {
                    &engine->owing, &engine->spare_parcels, &engine->opened};
   for (size_t i = 0; i < sizeof lists / sizeof(list *); i++)
     list_init(lists[i]);
-  if (engine->peers && engine->channels.buckets && engine->touched && engine->sources && engine->destinations &&
-      engine->notice)
+  if (engine->peers && engine->open_peers && engine->channels.buckets && engine->touched && engine->sources &&
+      engine->destinations && engine->notice)
     return engine;
   free_parts(engine);
   engine_release(engine);
@@ -78,17 +94,25 @@ static plait_status start(engine *engine) {
     plait_status status = peer->link->class->attach(peer->link, engine->poller, peer);
     if (status)
       return status;
+    if (!peer->link->class->open)
+      peer_open(engine, peer);
   }
-  return thread_start(&engine->thread, "plait-engine", engine_serve, engine);
+  plait_status status =
+      engine->network ? engine->network->class->attach(engine->network, engine->poller, engine->network) : PLAIT_OK;
+  return status ? status : thread_start(&engine->thread, "plait-engine", engine_serve, engine);
 }
 
-plait_status engine_create(const engine_options *options, const peer_options *peers, int count, engine **created) {
+plait_status engine_create(const engine_options *options, const peer_options *peers, int count, network *network,
+                           engine **created) {
   engine *engine = allocate(options, (size_t)count);
   if (!engine) {
     for (int i = 0; i < count; i++)
       peers[i].link->class->close(peers[i].link);
+    if (network)
+      network->class->close(network);
     return error_no_memory();
   }
+  engine->network = network;
   for (int i = 0; i < count; i++) {
     peer *peer = &engine->peers[engine->peer_count++];
     peer->link = peers[i].link;
@@ -115,8 +139,8 @@ static bool has_backlog(const engine *engine) {
 
 void engine_destroy(engine *engine, double deadline) {
   engine_lock(engine);
-  for (peer *peer = engine->peers; peer < engine->peers + engine->peer_count; peer++)
-    notice_goodbye(peer);
+  for (int i = 0; i < engine->open_count; i++)
+    notice_goodbye(engine->open_peers[i]);
   /* A caller whose call has just been cancelled may still be on its way out. */
   while (engine->attendants > 0 || (has_backlog(engine) && clock_now() < deadline)) {
     engine_leave(engine);

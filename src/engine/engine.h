@@ -22,8 +22,9 @@ typedef struct peer_options {
   char label[PEER_LABEL_BYTES]; /* "host b, pid 4711" */
 } peer_options;
 
-/* Takes the links, also when it fails. */
-plait_status engine_create(const engine_options *options, const peer_options *peers, int count, engine **engine);
+/* Takes the links and their network, which may be NULL, also when it fails. */
+plait_status engine_create(const engine_options *options, const peer_options *peers, int count, network *network,
+                           engine **engine);
 
 /* All teams must be closed. Notices may take until deadline to get out. */
 void engine_destroy(engine *engine, double deadline);

@@ -9,6 +9,7 @@ enum {
   TURN_BYTES = 128 << 10,
 
   SLICE_ALIGNMENT = 64,
+  MIN_AIM_BYTES = 32 << 10,
 };
 
 /* One step on one tile. */
@@ -16,9 +17,11 @@ typedef struct move {
   operation *operation;
   const step *step;
   const operand *sources, *destinations;
+  size_t tile;                /* its number */
   size_t extent, count;       /* the elements in the block, and in this tile */
   size_t in_bytes, out_bytes; /* of the tile as it is read, and as it is written */
   uint64_t loan;              /* where in the heap the peers will find the tile, or HEAP_NOWHERE */
+  const void *result;         /* where it will lie in this rank's memory, for links that send from there; or NULL */
   bool borrows;
 } move;
 
@@ -30,17 +33,22 @@ static size_t extent_of(const operation *operation, const step *step) {
   return layout_count(layout_of(operation, step->extent), step->extent.index);
 }
 
-static bool is_used_up(const operation *operation, size_t extent) {
-  return operation->position >= extent && operation->position > 0;
+static bool has_tile(const operation *operation, const step *step, size_t extent) {
+  size_t lag = (size_t)step->lag;
+  return operation->pass == lag || (operation->pass > lag && (operation->pass - lag) * operation->tile < extent);
 }
 
-static char *address_of(const operation *operation, operand local) {
+static char *address_of(const move *move, operand local) {
+  const operation *operation = move->operation;
+  const plan *plan = operation->order.plan;
   plait_dtype dtype = (plait_dtype)operation->order.call.dtype;
-  if (local.place == PLACE_SCRATCH)
-    return operation->scratch + (size_t)local.index * operation->tile * dtype_partial_bytes(dtype);
+  if (local.place == PLACE_SCRATCH) {
+    size_t set = move->tile % ((size_t)plan->max_lag + 1);
+    return operation->scratch + (set * (size_t)plan->scratch_tiles + (size_t)local.index) * operation->scratch_stride;
+  }
   const layout *layout = layout_of(operation, local);
-  return layout->base ? layout->base + (layout_offset(layout, local.index) + operation->position) * dtype_bytes[dtype]
-                      : NULL;
+  size_t offset = layout_offset(layout, local.index) + move->tile * operation->tile;
+  return layout->base ? layout->base + offset * dtype_bytes[dtype] : NULL;
 }
 
 static parcel *first_parcel(const channel *channel) {
@@ -53,7 +61,8 @@ static bool fail_if_stranded(operation *operation) {
   const plan *plan = operation->order.plan;
   for (const step *step = plan->steps + operation->step; step < plan->steps + plan->step_count; step++) {
     const operand *operands = step_sources(plan, step);
-    int count = is_used_up(operation, extent_of(operation, step)) ? 0 : step->source_count + step->destination_count;
+    int count =
+        has_tile(operation, step, extent_of(operation, step)) ? step->source_count + step->destination_count : 0;
     for (int i = 0; i < count; i++) {
       const channel *channel = operands[i].place == PLACE_PEER ? operation->channels[operands[i].index] : NULL;
       if (channel && member_lost(operation->team, channel->member) &&
@@ -78,12 +87,28 @@ static void fail_on_count(const move *move, const channel *channel, uint64_t sen
   team_fail_mismatch(team, team->rank, channel->member, cause.chars);
 }
 
+static frame_kind kind_of(const operation *operation) {
+  return operation->order.kind == OPERATION_COLLECTIVE ? FRAME_TILE : FRAME_TRANSFER;
+}
+
+static void aim_at_output(const move *move, channel *channel) {
+  operation *operation = move->operation;
+  link_end *link = channel->peer->link;
+  if (!link->class->aim || move->in_bytes < MIN_AIM_BYTES || move->step->flags & (STEP_REDUCES | STEP_UNPACKS) ||
+      move->destinations[0].place != PLACE_OUTPUT)
+    return;
+  frame expected = {channel->key, move->extent, operation->check, (uint8_t)kind_of(operation), 0, 0};
+  link->class->aim(link, &expected, address_of(move, move->destinations[0]), move->in_bytes);
+  operation->aimed = channel;
+}
+
 /* These three give false when the operation is parked or has ended. */
 
 static bool find_tile(move *move, channel *channel, const void **tile) {
   operation *operation = move->operation;
   parcel *parcel = first_parcel(channel);
   if (!parcel || unlikely(channel->recalled)) {
+    aim_at_output(move, channel);
     operation_await_frame(operation, channel);
     return false;
   }
@@ -124,13 +149,13 @@ static bool find_room(const move *move, channel *channel, void **room) {
     operation_await_frame(move->operation, channel);
     return false;
   }
-  bool lends = lends_to(move, channel);
-  void *reserved = link->class->reserve(link, lends ? 0 : move->out_bytes, reusable_from(move, channel));
+  bool needs_no_copy = lends_to(move, channel) || (move->result && link->class->send);
+  void *reserved = link->class->reserve(link, needs_no_copy ? 0 : move->out_bytes, reusable_from(move, channel));
   if (!reserved) {
     operation_await_room(move->operation, channel);
     return false;
   }
-  *room = lends ? NULL : reserved;
+  *room = needs_no_copy ? NULL : reserved;
   return true;
 }
 
@@ -164,24 +189,29 @@ static uint64_t choose_loan(const move *move) {
   /* Out of place, an input is never written, whatever the plan. */
   if (!(flags & STEP_REDUCES) && move->sources[0].place == PLACE_INPUT &&
       (flags & STEP_MAY_LEND || !operation->order.in_place))
-    return heap_offset(address_of(operation, move->sources[0]), move->out_bytes);
+    return heap_offset(address_of(move, move->sources[0]), move->out_bytes);
   /* An output that bypasses the cache would have to be read back from memory. */
   if (flags & STEP_MAY_LEND && move->destinations[0].place == PLACE_OUTPUT && !operation->bypass_cache)
-    return heap_offset(address_of(operation, move->destinations[0]), move->out_bytes);
+    return heap_offset(address_of(move, move->destinations[0]), move->out_bytes);
   return HEAP_NOWHERE;
 }
 
 static void send_tile(const move *move, channel *channel) {
   operation *operation = move->operation;
   link_end *link = channel->peer->link;
-  frame_kind kind = operation->order.kind == OPERATION_COLLECTIVE ? FRAME_TILE : FRAME_TRANSFER;
-  frame frame = channel_spend(channel, kind, move->extent, operation->check, move->out_bytes);
+  frame frame = channel_spend(channel, kind_of(operation), move->extent, operation->check, move->out_bytes);
   if (lends_to(move, channel)) {
     link->class->lend(link, &frame, move->out_bytes, move->loan);
     channel->loans_end = channel->spent + CREDIT_WINDOW;
-    operation->has_loans = true;
+    operation->unsettled = true;
+  } else if (move->result && link->class->send) {
+    link->class->send(link, &frame, move->result, move->out_bytes);
   } else {
     link->class->commit(link, &frame, move->out_bytes, reusable_from(move, channel));
+  }
+  if (unlikely(link->dispatched < link->committed)) {
+    channel->last_frame = link->committed;
+    operation->unsettled = true;
   }
   peer_touch(operation->engine, channel->peer);
 }
@@ -206,7 +236,7 @@ static void exchange_frames(const move *move) {
       if (channel->owed >= CREDIT_WINDOW / 2)
         channel_owe(operation->engine, channel);
     }
-  operation->has_loans |= move->borrows;
+  operation->unsettled |= move->borrows;
 }
 
 static bool run_move(move *move) {
@@ -222,16 +252,20 @@ static bool run_move(move *move) {
 
   for (int i = 0; i < step->source_count; i++) {
     if (move->sources[i].place != PLACE_PEER)
-      engine->sources[i] = address_of(operation, move->sources[i]);
+      engine->sources[i] = address_of(move, move->sources[i]);
     else if (!find_tile(move, operation->channels[move->sources[i].index], &engine->sources[i]))
       return false;
   }
   move->loan = choose_loan(move);
+  if (!reduces)
+    move->result = engine->sources[0];
+  else if (move->destinations[0].place != PLACE_PEER && !operation->bypass_cache)
+    move->result = address_of(move, move->destinations[0]);
   for (int i = 0; i < step->destination_count; i++) {
     operand destination = move->destinations[i];
     void *address = NULL;
     if (destination.place != PLACE_PEER)
-      address = address_of(operation, destination);
+      address = address_of(move, destination);
     else if (!find_room(move, operation->channels[destination.index], &address))
       return false;
     if (!address || (!reduces && address == engine->sources[0]))
@@ -258,36 +292,68 @@ static bool run_move(move *move) {
 _Static_assert((int)STEP_TAKES_PARTIALS == KERNEL_TAKES_PARTIALS && (int)STEP_GIVES_PARTIALS == KERNEL_GIVES_PARTIALS,
                "a step's flags are passed to its kernel");
 
+static bool run_pack(move *move) {
+  const step *step = move->step;
+  void **rooms = move->operation->engine->destinations;
+  size_t bytes = move->in_bytes;
+  move->out_bytes *= (size_t)step->source_count;
+  for (int i = 0; i < step->destination_count; i++)
+    if (!find_room(move, move->operation->channels[move->destinations[i].index], &rooms[i]))
+      return false;
+  for (int i = 0; bytes > 0 && i < step->destination_count; i++)
+    for (int block = 0; block < step->source_count; block++)
+      memcpy((char *)rooms[i] + (size_t)block * bytes, address_of(move, move->sources[block]), bytes);
+  exchange_frames(move);
+  return true;
+}
+
+static bool run_unpack(move *move) {
+  const void *tile;
+  size_t bytes = move->out_bytes;
+  move->in_bytes *= (size_t)move->step->destination_count;
+  if (!find_tile(move, move->operation->channels[move->sources[0].index], &tile))
+    return false;
+  for (int block = 0; bytes > 0 && block < move->step->destination_count; block++)
+    memcpy(address_of(move, move->destinations[block]), (const char *)tile + (size_t)block * bytes, bytes);
+  if (move->borrows && !loans_held(move))
+    return false;
+  exchange_frames(move);
+  return true;
+}
+
 static bool run_step(operation *operation, const step *step, size_t *moved_bytes) {
   const plan *plan = operation->order.plan;
-  size_t extent = extent_of(operation, step);
-  if (is_used_up(operation, extent))
+  size_t extent = extent_of(operation, step), tile = operation->pass - (size_t)step->lag;
+  if (!has_tile(operation, step, extent)) {
+    operation->more_tiles |= operation->pass < (size_t)step->lag;
     return true;
+  }
   if (unlikely(operation->team->has_lost_member) && fail_if_stranded(operation))
     return false;
-  size_t count = extent - operation->position;
+  size_t count = extent - tile * operation->tile;
   if (count > operation->tile) {
     count = operation->tile;
     operation->more_tiles = true;
   }
   plait_dtype dtype = (plait_dtype)operation->order.call.dtype;
   size_t bytes = count * dtype_bytes[dtype], partial_bytes = count * dtype_partial_bytes(dtype);
-  move move = {operation,
-               step,
-               step_sources(plan, step),
-               step_destinations(plan, step),
-               extent,
-               count,
-               step->flags & STEP_TAKES_PARTIALS ? partial_bytes : bytes,
-               step->flags & STEP_GIVES_PARTIALS ? partial_bytes : bytes,
-               HEAP_NOWHERE,
-               false};
+  move move = {.operation = operation,
+               .step = step,
+               .sources = step_sources(plan, step),
+               .destinations = step_destinations(plan, step),
+               .tile = tile,
+               .extent = extent,
+               .count = count,
+               .in_bytes = step->flags & STEP_TAKES_PARTIALS ? partial_bytes : bytes,
+               .out_bytes = step->flags & STEP_GIVES_PARTIALS ? partial_bytes : bytes,
+               .loan = HEAP_NOWHERE};
   *moved_bytes += bytes * (size_t)(step->source_count + step->destination_count - 1);
-  return run_move(&move);
+  return step->flags & STEP_PACKS ? run_pack(&move) : step->flags & STEP_UNPACKS ? run_unpack(&move) : run_move(&move);
 }
 
-/* The buffers are the user's again only when every loan has been read, so lenders are told at once. */
-static bool settle_loans(operation *operation) {
+/* The buffers are the user's again only when every loan has been read, so lenders are told at once. And the process may
+ * exit after this call, so its tiles must have left it. */
+static bool settle(operation *operation) {
   int count = operation->order.kind == OPERATION_COLLECTIVE ? operation->team->size : 1;
   for (int i = 0; i < count; i++)
     if (operation->channels[i]->borrowed && !channel_pay(operation->engine, operation->channels[i])) {
@@ -296,15 +362,23 @@ static bool settle_loans(operation *operation) {
     }
   for (int i = 0; i < count; i++) {
     channel *channel = operation->channels[i];
-    if (channel->granted >= channel->loans_end)
+    bool dispatched = channel->peer->link->dispatched >= channel->last_frame;
+    if (dispatched && channel->granted >= channel->loans_end)
       continue;
     if (member_lost(operation->team, channel->member))
       team_fail_lost(operation->team, channel->member);
-    else
+    else if (dispatched)
       operation_await_frame(operation, channel);
+    else
+      operation_await_room(operation, channel);
     return false;
   }
   return true;
+}
+
+static bool would_wait(const operation *operation, const step *step) {
+  operand source = step_sources(operation->order.plan, step)[0];
+  return source.place == PLACE_PEER && !first_parcel(operation->channels[source.index]);
 }
 
 static void advance(operation *operation) {
@@ -314,17 +388,18 @@ static void advance(operation *operation) {
       if (!operation->more_tiles)
         break;
       operation->more_tiles = false;
-      operation->position += operation->tile;
+      operation->pass++;
       operation->step = 0;
     }
-    if (moved_bytes >= TURN_BYTES) {
+    /* A step that receives comes first, so that its link knows where the tile belongs before it is read. */
+    if (moved_bytes >= TURN_BYTES && !would_wait(operation, &plan->steps[operation->step])) {
       operation_schedule(operation->engine, operation);
       return;
     }
     if (!run_step(operation, &plan->steps[operation->step], &moved_bytes))
       return;
   }
-  if (!operation->has_loans || settle_loans(operation))
+  if (!operation->unsettled || settle(operation))
     operation_end(operation, PLAIT_OK);
 }
 
@@ -344,7 +419,9 @@ void executor_start(operation *operation, channel *const *channels, uint32_t che
   operation->channels = channels;
   operation->check = check;
   operation->tile = order->tile_bytes >> __builtin_ctzl(element_bytes);
-  operation->position = 0;
+  operation->pass = 0;
+  if (plan->widest_pack > 1)
+    operation->tile /= (size_t)plan->widest_pack;
   operation->step = order->first_step;
   operation->more_tiles = false;
   operation->bypass_cache = should_bypass_cache(operation);
@@ -354,9 +431,11 @@ void executor_start(operation *operation, channel *const *channels, uint32_t che
     order->input.stride = order->output.stride = (order->call.count + unit - 1) / unit * (unit / (size_t)plan->slices);
   }
   if (plan->scratch_tiles > 0) {
-    if (operation->tile > order->input.total)
-      operation->tile = order->input.total + 1;
-    operation->scratch = malloc((size_t)plan->scratch_tiles * operation->tile * dtype_partial_bytes(dtype));
+    size_t longest =
+        order->call.form == CALL_UNEVEN || order->call.count > operation->tile ? operation->tile : order->call.count;
+    operation->scratch_stride = longest * element_bytes;
+    operation->scratch =
+        malloc((size_t)plan->scratch_tiles * ((size_t)plan->max_lag + 1) * operation->scratch_stride + 1);
     if (!operation->scratch) {
       team_give_up(operation->team, PLAIT_ERROR_RESOURCE, "ran out of memory", NULL);
       return;

@@ -16,12 +16,15 @@ typedef struct express {
   arrival arrivals[MAX_SOURCES];
 } express;
 
+static bool is_plain(const plan *plan) {
+  return plan->slices == 1 && plan->widest_pack == 1 && !plan->uses_partials && !plan->scratch_tiles && !plan->max_lag;
+}
+
 static bool is_eligible(const team *team, const order *order, size_t bytes) {
   const engine *engine = team->engine;
   return order->kind == OPERATION_COLLECTIVE && bytes < MIN_LOAN_BYTES && bytes <= order->tile_bytes && !team->status &&
-         order->plan->slices == 1 && !order->plan->uses_partials && order->plan->scratch_tiles == 0 && team->history &&
-         !team->unchecked_reports && !team->has_lost_member && list_empty(&team->collectives) &&
-         list_empty(&engine->running);
+         is_plain(order->plan) && team->history && !team->unchecked_reports && !team->has_lost_member &&
+         !team->networked && list_empty(&team->collectives) && list_empty(&engine->running);
 }
 
 static char *address_of(const express *express, operand block) {

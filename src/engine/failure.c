@@ -66,13 +66,20 @@ void team_fail_lost(team *team, int member) {
   bool left = channel->left || channel->peer->said_goodbye;
   text cause = {0};
   team_add_member(&cause, team, member);
-  if (!left) {
+  const char *breakage = channel->peer->link->breakage;
+  if (!left && breakage) {
+    text_add(&cause, " is unreachable from rank %d: %s", team->rank, breakage);
+  } else if (!left) {
     text_add(&cause, " has died, or exited without finalising; its own output may say why");
   } else {
     text_add(&cause, channel->left ? " has left the group" : " has left the job");
     report_add_last_call(&cause, channel);
   }
-  team_fail(team, left ? PLAIT_ERROR_RANK_LEFT : PLAIT_ERROR_RANK_DIED, &member, 1, cause.chars);
+  team_fail(team,
+            left       ? PLAIT_ERROR_RANK_LEFT
+            : breakage ? PLAIT_ERROR_UNREACHABLE
+                       : PLAIT_ERROR_RANK_DIED,
+            &member, 1, cause.chars);
 }
 
 /* Each running operation gets a turn to see whether it needed that member. */
@@ -87,10 +94,10 @@ void team_notice_loss(team *team) {
     }
 }
 
-void engine_run_out_of_memory(engine *engine) {
-  engine->out_of_memory = true;
+void engine_break_down(engine *engine, const char *why) {
+  engine->breakdown = why;
   list_each (node, &engine->teams)
-    team_give_up(container_of(node, team, node), PLAIT_ERROR_RESOURCE, "ran out of memory", NULL);
+    team_give_up(container_of(node, team, node), PLAIT_ERROR_RESOURCE, why, NULL);
 }
 
 plait_status team_status(const team *team) {

@@ -18,11 +18,13 @@ typedef struct mailbox {
   bucket buckets[TAG_BUCKETS];
 } mailbox;
 
-static step only_step = {{PLACE_INPUT, 0}, STEP_MAY_LEND, 1, 1, 0};
+static step only_step = {{PLACE_INPUT, 0}, STEP_MAY_LEND, .source_count = 1, .destination_count = 1};
 static operand send_operands[] = {{PLACE_INPUT, 0}, {PLACE_PEER, 0}};
 static operand receive_operands[] = {{PLACE_PEER, 0}, {PLACE_OUTPUT, 0}};
-static const plan send_plan = {.slices = 1, .step_count = 1, .steps = &only_step, .operands = send_operands};
-static const plan receive_plan = {.slices = 1, .step_count = 1, .steps = &only_step, .operands = receive_operands};
+static const plan send_plan = {
+    .slices = 1, .widest_pack = 1, .step_count = 1, .steps = &only_step, .operands = send_operands};
+static const plan receive_plan = {
+    .slices = 1, .widest_pack = 1, .step_count = 1, .steps = &only_step, .operands = receive_operands};
 
 static bucket *bucket_of(team *team, uint32_t tag) {
   if (!team->mailbox && (team->mailbox = malloc(sizeof(mailbox))))
@@ -65,6 +67,8 @@ static void start_transfer(operation *operation, const channel *team_channel, in
   transfer->member = team_channel->member;
   channel_register(team->engine, transfer);
   operation->transfer = transfer;
+  size_t slot_bytes = transfer->peer->link->slot_bytes, *tile_bytes = &operation->order.tile_bytes;
+  *tile_bytes = *tile_bytes && *tile_bytes < slot_bytes ? *tile_bytes : slot_bytes;
   operation->order.plan = sends ? &send_plan : &receive_plan;
   if (!sends) {
     transfer->owed = CREDIT_WINDOW;
@@ -160,6 +164,9 @@ static void accept_offer(operation *operation) {
   const order *order = &operation->order;
   const parcel *offer = operation->offer;
   if (!offer) {
+    /* Only an open link shows that the sender has died. */
+    if (order->call.root != PLAIT_ANY_SOURCE)
+      peer_open(team->engine, team->channels[order->call.root]->peer);
     if (team->has_lost_member)
       fail_if_no_sender(operation);
     return;

@@ -8,26 +8,35 @@ void notice_goodbye(peer *peer) {
   peer->link->class->notify(peer->link, &goodbye, sizeof goodbye);
 }
 
-/* Every rank passes a revocation on before its own calls end. Otherwise it could exit on the error first, and be blamed
- * by a rank that has not heard of the real cause yet. */
-void revocation_send(const team *team) {
-  union {
-    revocation notice;
-    char bytes[sizeof(revocation) + MAX_NAMED_RANKS * sizeof(int32_t) + ERROR_BYTES];
-  } buffer;
-  _Static_assert(sizeof buffer <= LINK_NOTICE_BYTES, "a revocation is one notice");
-  revocation *notice = &buffer.notice;
+void notice_send(engine *engine, peer *peer, const notice_head *notice) {
+  peer_open(engine, peer);
+  peer->link->class->notify(peer->link, notice, notice->length);
+}
+
+_Static_assert(sizeof(revocation_buffer) <= LINK_NOTICE_BYTES, "a revocation is one notice");
+
+void revocation_write(const team *team, revocation_buffer *buffer) {
+  revocation *notice = &buffer->notice;
   notice->status = team->status == PLAIT_ERROR_INTERRUPTED ? PLAIT_ERROR_ABORTED : (int32_t)team->status;
   notice->rank_count = team->faulty_count < MAX_NAMED_RANKS ? team->faulty_count : MAX_NAMED_RANKS;
   for (int i = 0; i < notice->rank_count; i++)
     notice->ranks[i] = team->faulty[i];
-  char *cause = buffer.bytes + sizeof *notice + (size_t)notice->rank_count * sizeof(int32_t);
+  char *cause = buffer->bytes + sizeof *notice + (size_t)notice->rank_count * sizeof(int32_t);
   char *end = stpcpy(cause, team->cause) + 1;
-  notice->head = (notice_head){team->id, NOTICE_REVOCATION, (uint32_t)(end - buffer.bytes)};
-  for (int member = 0; member < team->size; member++) {
-    link_end *link = team->channels[member]->peer->link;
-    if (!team->channels[member]->left)
-      link->class->notify(link, notice, notice->head.length);
+  notice->head = (notice_head){team->id, NOTICE_REVOCATION, (uint32_t)(end - buffer->bytes)};
+}
+
+/* Every rank passes a revocation on before its own calls end. Otherwise it could exit on the error first, and be blamed
+ * by a rank that has not heard of the real cause yet. It opens links only to the nearest ranks and to those at a power
+ * of two, which reaches all by many ways. */
+void revocation_send(const team *team) {
+  enum { NEAREST = 16 };
+  revocation_buffer buffer;
+  revocation_write(team, &buffer);
+  for (int distance = 1; distance < team->size; distance++) {
+    const channel *channel = team->channels[(team->rank + distance) % team->size];
+    if (!channel->left && (channel->peer->open || distance <= NEAREST || (distance & (distance - 1)) == 0))
+      notice_send(team->engine, channel->peer, &buffer.notice.head);
   }
 }
 
@@ -91,7 +100,7 @@ static bool take_report(engine *engine, channel *channel, const report *report) 
   channel->report = copy;
   channel->answered = true;
   if (report->flags & REPORT_ASKS)
-    report_send(team, channel, 0);
+    report_send(engine, channel, 0);
   if (team && !team->status)
     report_check(team, channel);
   if (team && channel->left)
@@ -119,8 +128,9 @@ static void lose(engine *engine, peer *peer) {
   }
 }
 
-void notices_read(engine *engine, peer *peer) {
-  for (int length; (length = peer->link->class->next_notice(peer->link, engine->notice)) != NOTICE_NONE;) {
+bool notices_read(engine *engine, peer *peer) {
+  bool any = false;
+  for (int length; (length = peer->link->class->next_notice(peer->link, engine->notice)) != NOTICE_NONE; any = true) {
     /* What the peer sent before it spoke, or died, still counts. */
     while (peer_receive(engine, peer)) {
     }
@@ -129,4 +139,15 @@ void notices_read(engine *engine, peer *peer) {
     else if (is_sound(engine->notice, (size_t)length))
       take(engine, peer, engine->notice);
   }
+  return any;
+}
+
+void notices_read_network(engine *engine) {
+  network *network = engine->network;
+  for (peer *peer; (peer = network->class->next_news(network));) {
+    peer_open(engine, peer);
+    notices_read(engine, peer);
+  }
+  if (network->failure && !engine->breakdown)
+    engine_break_down(engine, network->failure);
 }

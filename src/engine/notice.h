@@ -35,16 +35,29 @@ typedef struct report {
 } report;
 
 /* notice.c */
-void notices_read(engine *engine, peer *peer);
+bool notices_read(engine *engine, peer *peer); /* false if there was none */
+void notices_read_network(engine *engine);
+void notice_send(engine *engine, peer *peer, const notice_head *notice);
 void notice_goodbye(peer *peer);
+typedef union revocation_buffer {
+  revocation notice;
+  char bytes[sizeof(revocation) + MAX_NAMED_RANKS * sizeof(int32_t) + ERROR_BYTES];
+} revocation_buffer;
+void revocation_write(const team *team, revocation_buffer *buffer);
 void revocation_send(const team *team);
 void revocation_apply(team *team, const revocation *revocation);
 
 /* report.c */
 void collective_start(operation *operation);
-void report_send(const team *team, const channel *channel, unsigned flags); /* team is NULL if there is none yet */
-void report_check(team *team, channel *channel);                            /* may fail the team */
+/* team is NULL if this rank has not made it. */
+void report_write(const team *team, uint64_t id, unsigned flags, uint32_t max_records, report *report);
+void report_send(engine *engine, const channel *channel, unsigned flags);
+void report_check(team *team, channel *channel); /* may fail the team */
 void report_dispute(operation *operation, channel *channel);
 void report_add_last_call(text *text, const channel *channel); /* "; its last call was allgather #4" */
+
+/* farewell.c: what a rank that has left a group says to members that connect only afterwards. */
+void farewell_keep(const team *team);
+void farewell_say(engine *engine, channel *channel); /* closes the channel if its group is one of those */
 
 #endif

@@ -65,6 +65,10 @@ void operation_end(operation *operation, plait_status status) {
   team *team = operation->team;
   if (operation->awaited && operation->awaited->waiter == operation)
     operation->awaited->waiter = NULL;
+  if (operation->aimed) {
+    link_end *link = operation->aimed->peer->link;
+    link->class->aim(link, &(frame){.channel = operation->aimed->key}, NULL, 0);
+  }
   list_remove(&operation->queued);
   list_remove(&operation->scheduled);
   list_remove(&operation->timed);
@@ -88,8 +92,8 @@ static bool enqueue(operation *operation, bool gated) {
   operation->number = is_collective ? ++team->collectives_made : ++team->messages_made;
   operation->gated = gated;
   operation->advance = collective_start;
-  operation->awaited = operation->probed = NULL;
-  operation->has_loans = operation->roll_called = false;
+  operation->awaited = operation->probed = operation->aimed = NULL;
+  operation->unsettled = operation->roll_called = false;
   operation->scratch = NULL;
   operation->timeout = team->timeout;
   operation->started = 0;

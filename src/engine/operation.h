@@ -36,8 +36,8 @@ typedef struct order {
   int *sender;
   /* Chosen when the order is placed. */
   const plan *plan;
-  size_t tile_bytes;
-  int first_step; /* those before it have run the express way */
+  size_t tile_bytes; /* for a message, 0 leaves it to the link */
+  int first_step;    /* those before it have run the express way */
   /* Run under the engine's lock when the call starts and when it has succeeded. May be NULL. */
   void (*before)(operation *operation);
   void (*after)(operation *operation);
@@ -62,10 +62,14 @@ struct operation {
 
   /* The executor's cursor. */
   channel *const *channels;
-  size_t tile, position; /* in elements */
+  size_t tile;           /* in elements */
+  size_t scratch_stride; /* in bytes */
+  size_t pass;
   int step;
   uint32_t check;
-  bool more_tiles, has_loans, bypass_cache;
+  bool more_tiles, bypass_cache;
+  bool unsettled; /* it has lent or borrowed, or a link has not dispatched its tile */
+  channel *aimed; /* whose link may be writing to the output */
   char *scratch;
 
   /* Its clock, from when it was first seen running. */

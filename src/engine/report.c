@@ -25,19 +25,23 @@ void collective_start(operation *operation) {
   executor_start(operation, team->channels, (uint32_t)team->chain);
 }
 
-void report_send(const team *team, const channel *channel, unsigned flags) {
-  report report;
-  report.started = team ? team->collectives_started : 0;
-  report.record_count = report.started < HISTORY ? (uint32_t)report.started : HISTORY;
-  report.flags = flags | (team ? 0 : REPORT_NO_GROUP);
+void report_write(const team *team, uint64_t id, unsigned flags, uint32_t max_records, report *report) {
+  report->started = team ? team->collectives_started : 0;
+  report->record_count = report->started < max_records ? (uint32_t)report->started : max_records;
+  report->flags = flags | (team ? 0 : REPORT_NO_GROUP);
   if (team && !list_empty(&team->collectives) &&
-      container_of(team->collectives.next, operation, queued)->number == report.started)
-    report.flags |= REPORT_IN_CALL;
-  for (uint32_t age = 0; team && age < report.record_count; age++)
-    report.records[age] = team->history[(report.started - age) % HISTORY];
-  size_t length = offsetof(struct report, records) + report.record_count * sizeof(record);
-  report.head = (notice_head){channel->key, NOTICE_REPORT, (uint32_t)length};
-  channel->peer->link->class->notify(channel->peer->link, &report, length);
+      container_of(team->collectives.next, operation, queued)->number == report->started)
+    report->flags |= REPORT_IN_CALL;
+  for (uint32_t age = 0; team && age < report->record_count; age++)
+    report->records[age] = team->history[(report->started - age) % HISTORY];
+  size_t length = offsetof(struct report, records) + report->record_count * sizeof(record);
+  report->head = (notice_head){id, NOTICE_REPORT, (uint32_t)length};
+}
+
+void report_send(engine *engine, const channel *channel, unsigned flags) {
+  report report;
+  report_write(channel->team, channel->key, flags, HISTORY, &report);
+  notice_send(engine, channel->peer, &report.head);
 }
 
 static void add_side(text *text, const team *team, int member, const char *verb, const call *call, uint64_t number) {
@@ -105,7 +109,7 @@ void report_dispute(operation *operation, channel *channel) {
     return;
   }
   if (!channel->disputed)
-    report_send(team, channel, REPORT_DISPUTES);
+    report_send(team->engine, channel, REPORT_DISPUTES);
   channel->disputed = true;
   operation_await_frame(operation, channel);
 }

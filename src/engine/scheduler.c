@@ -1,14 +1,17 @@
 /* Gives runnable operations turns in a round, and finds out which have become runnable. */
-#include "engine/state.h"
+#include "engine/notice.h"
 
 void operation_await_frame(operation *operation, channel *channel) {
   operation->awaited = channel;
   channel->waiter = operation;
+  if (unlikely(!channel->peer->open))
+    peer_open(operation->engine, channel->peer);
 }
 
 void operation_await_room(operation *operation, channel *channel) {
   operation->awaited = channel;
   list_append(&channel->peer->starved, &operation->scheduled);
+  peer_open(operation->engine, channel->peer);
 }
 
 bool engine_turn(engine *engine) {
@@ -31,8 +34,13 @@ bool engine_pay(engine *engine) {
 
 bool engine_sweep(engine *engine) {
   bool moved = engine_pay(engine);
-  for (peer *peer = engine->peers; peer < engine->peers + engine->peer_count; peer++) {
+  if (engine->network)
+    engine->network->class->poll(engine->network);
+  for (int i = 0; i < engine->open_count; i++) {
+    peer *peer = engine->open_peers[i];
     moved |= peer_receive(engine, peer);
+    if (unlikely(peer->link->restless))
+      moved |= notices_read(engine, peer);
     if (!list_empty(&peer->starved) && peer->link->class->reserve(peer->link, peer->link->slot_bytes, NULL)) {
       operation_schedule(engine, container_of(peer->starved.next, operation, scheduled));
       moved = true;
@@ -57,8 +65,12 @@ void engine_flush(engine *engine) {
 }
 
 void engine_arm(engine *engine) {
-  for (peer *peer = engine->peers; peer < engine->peers + engine->peer_count; peer++)
+  for (int i = 0; i < engine->open_count; i++) {
+    peer *peer = engine->open_peers[i];
     peer->link->class->arm(peer->link, !list_empty(&peer->starved) || !list_empty(&engine->owing));
+  }
+  if (engine->network)
+    engine->network->class->arm(engine->network, true);
   engine->armed = true;
   atomic_thread_fence(memory_order_seq_cst);
 }
@@ -66,7 +78,9 @@ void engine_arm(engine *engine) {
 void engine_disarm(engine *engine) {
   if (!engine->armed)
     return;
-  for (peer *peer = engine->peers; peer < engine->peers + engine->peer_count; peer++)
-    peer->link->class->disarm(peer->link);
+  for (int i = 0; i < engine->open_count; i++)
+    engine->open_peers[i]->link->class->disarm(engine->open_peers[i]->link);
+  if (engine->network)
+    engine->network->class->arm(engine->network, false);
   engine->armed = false;
 }

@@ -13,6 +13,7 @@ struct peer {
   list starved; /* operations that wait for room in the link */
   list holding; /* parcels that keep one of its slots, oldest first */
   int held;
+  bool open;    /* in engine.open_peers */
   bool touched; /* in engine.touched */
   bool gone, said_goodbye;
   char label[PEER_LABEL_BYTES];
@@ -37,7 +38,7 @@ struct team {
   uint64_t chain;
   record *history; /* call n is at n % HISTORY */
   int unchecked_reports;
-  bool has_lost_member;
+  bool has_lost_member, networked;
   struct mailbox *mailbox;
   outcome *emptied; /* for a thread that is closing it */
 
@@ -54,9 +55,13 @@ struct engine {
   engine_options options;
   int peer_count;
   peer *peers;
+  peer **open_peers; /* those whose links are connected, or on the way */
+  int open_count;
+  network *network; /* NULL if no link has one */
   channel_table channels;
   list teams;
-  bool out_of_memory; /* a frame or notice was lost, so no group can be trusted */
+  void *farewells;       /* a tsearch tree */
+  const char *breakdown; /* why a frame or notice was lost, after which no group can be trusted; or NULL */
 
   list runnable;
   list running; /* every operation that is free to start, oldest first */
@@ -101,6 +106,7 @@ static inline void team_record(team *team, const call *call) {
 }
 
 /* engine.c */
+void peer_open(engine *engine, peer *peer);
 void engine_retain(engine *engine);
 void engine_release(engine *engine);
 
@@ -125,6 +131,7 @@ bool engine_pay(engine *engine);   /* returns the credits that are due, where th
 void engine_flush(engine *engine); /* wakes the peers that need it */
 static inline bool engine_busy(const engine *engine) {
   return !list_empty(&engine->running) || !list_empty(&engine->owing) ||
+         (engine->network && engine->network->restless_links) ||
          atomic_load_explicit(&engine->has_opened, memory_order_relaxed);
 }
 void engine_arm(engine *engine);
@@ -153,7 +160,8 @@ void team_fail_lost(team *team, int member);
 void team_fail_mismatch(team *team, int one, int other, const char *cause);
 void team_add_member(text *text, const team *team, int member); /* "rank 2 (host b, pid 4711)" */
 void team_notice_loss(team *team);
-void engine_run_out_of_memory(engine *engine);
+void engine_break_down(engine *engine, const char *why);
+static inline void engine_run_out_of_memory(engine *engine) { engine_break_down(engine, "ran out of memory"); }
 
 /* watch.c */
 void engine_watch(engine *engine, double now);

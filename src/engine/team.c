@@ -26,6 +26,7 @@ static bool open_channels(team *team, const int *members) {
   for (int member = 0; member < team->size; member++) {
     team->channels[member]->team = team;
     team->channels[member]->member = member;
+    team->networked |= team->channels[member]->peer->link->class->open != NULL;
   }
   list_append(&engine->teams, &team->node);
   for (int member = 0; member < team->size; member++)
@@ -42,7 +43,7 @@ plait_status team_create(engine *engine, uint64_t id, const char *name, const in
   list_init(&team->collectives);
   list_init(&team->messages);
   engine_enter(engine);
-  bool opened = !engine->out_of_memory && open_channels(team, members);
+  bool opened = !engine->breakdown && open_channels(team, members);
   engine_leave(engine);
   if (!opened) {
     free(team);
@@ -83,10 +84,13 @@ plait_status team_close(team *team, double deadline) {
   while (peer_receive(engine, team->channels[team->rank]->peer)) {
   }
   mailbox_destroy(team);
+  bool all_told = true;
   for (int member = 0; member < team->size; member++) {
     channel *channel = team->channels[member];
-    report_send(team, channel, REPORT_LEAVING);
-    if (member == team->rank || member_lost(team, member)) {
+    if (channel->peer->open)
+      report_send(engine, channel, REPORT_LEAVING);
+    all_told &= channel->peer->open;
+    if (member == team->rank || !channel->peer->open || member_lost(team, member)) {
       channel_destroy(engine, channel);
     } else {
       channel_empty(engine, channel);
@@ -94,6 +98,8 @@ plait_status team_close(team *team, double deadline) {
       channel->closed = true;
     }
   }
+  if (!all_told)
+    farewell_keep(team);
   list_remove(&team->node);
   engine_leave(engine);
   free(team->history);

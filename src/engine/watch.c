@@ -27,7 +27,7 @@ static double next_due(const operation *operation) {
 
 static void probe(operation *operation, double now) {
   if (operation->awaited && operation->awaited != operation->probed)
-    report_send(operation->team, operation->awaited, 0);
+    report_send(operation->engine, operation->awaited, 0);
   operation->probed = operation->awaited;
   operation->next_probe = now + earlier(now - operation->started, LONGEST_PROBE_INTERVAL);
 }
@@ -38,7 +38,7 @@ static void call_the_roll(operation *operation) {
   for (int member = 0; member < team->size; member++) {
     team->channels[member]->answered = false;
     if (member != team->rank && !member_lost(team, member))
-      report_send(team, team->channels[member], REPORT_ASKS);
+      report_send(team->engine, team->channels[member], REPORT_ASKS);
   }
 }
 
@@ -66,11 +66,11 @@ static void add_suspect(text *text, const operation *operation, int member, susp
   const channel *channel = operation->team->channels[member];
   team_add_member(text, operation->team, member);
   if (member_lost(operation->team, member) && !channel->left) {
-    text_add(text, " has ended");
+    text_add(text, channel->peer->link->breakage ? " is unreachable" : " has ended");
   } else if (!is_collective(operation)) {
     text_add(text, operation->order.kind == OPERATION_SEND ? " has not received it" : " has not sent it");
   } else if (!channel->answered && !channel->left) {
-    text_add(text, " does not answer, and may be stopped");
+    text_add(text, " does not answer, and may be stopped%s", channel->peer->link->class->open ? " or cut off" : "");
   } else if (suspicion == AWAITED) {
     text_add(text, " has arrived but was too slow; a longer timeout may help");
   } else {

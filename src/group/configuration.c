@@ -3,12 +3,13 @@
 
 #include "base/settings.h"
 #include "control/rendezvous.h"
+#include "link/tcp/tcp.h"
 
 #include <inttypes.h>
 
 #define REFUSE(...) error_set(PLAIT_ERROR_SETTING, __VA_ARGS__)
 
-enum { MIN_TILE_BYTES = 256, MAX_TILE_BYTES = 128 << 10 };
+enum { MIN_TILE_BYTES = 256, MAX_TILE_BYTES = TCP_SLOT_BYTES, MIN_HEARTBEAT = 2 };
 
 const char *plait_version(void) { return PLAIT_VERSION; }
 
@@ -19,6 +20,20 @@ const char *plait_isa_name(int index) {
 
 static const char *isa_choice(int index) { return index ? plait_isa_name(index - 1) : "auto"; }
 
+static const char *transport_choice(int index) { return index == 0 ? "auto" : index == 1 ? "tcp" : NULL; }
+
+static plait_status read_network_settings(const plait_options *options, shared_settings *shared) {
+  if (text_choose(options->transport, strlen(options->transport), transport_choice, &shared->tcp_only))
+    return REFUSE("PLAIT_TRANSPORT: %s", plait_last_error());
+  if (options->heartbeat < MIN_HEARTBEAT)
+    return REFUSE("PLAIT_HEARTBEAT: %g s is too short; it must be at least %d s, or never", options->heartbeat,
+                  MIN_HEARTBEAT);
+  if (options->sockets < 1 || options->sockets > TCP_MAX_SOCKETS)
+    return REFUSE("PLAIT_SOCKETS: %d is not from 1 to %d", options->sockets, TCP_MAX_SOCKETS);
+  shared->sockets = options->sockets;
+  return PLAIT_OK;
+}
+
 plait_status configuration_read(const plait_options *given, configuration *configuration) {
   plait_options *options = &configuration->options;
   plait_status status = settings_resolve(given, options);
@@ -26,6 +41,8 @@ plait_status configuration_read(const plait_options *given, configuration *confi
     status = rendezvous_check(options);
   if (!status)
     status = group_check_name(options->name);
+  if (!status)
+    status = read_network_settings(options, &configuration->shared);
   if (status)
     return status;
   if (options->timeout == 0)
@@ -33,8 +50,8 @@ plait_status configuration_read(const plait_options *given, configuration *confi
   if (options->tile != 0 && (options->tile < MIN_TILE_BYTES || options->tile > MAX_TILE_BYTES))
     return REFUSE("PLAIT_TILE: %" PRId64 " is neither 0 nor from %d to %d", options->tile, MIN_TILE_BYTES,
                   MAX_TILE_BYTES);
-  configuration->overrides.tile_bytes = (size_t)options->tile;
-  if (selection_parse(options->algorithm, &configuration->overrides))
+  configuration->shared.overrides.tile_bytes = (size_t)options->tile;
+  if (selection_parse(options->algorithm, &configuration->shared.overrides))
     return REFUSE("PLAIT_ALGORITHM: %s", plait_last_error());
   int isa;
   if (text_choose(options->isa, strlen(options->isa), isa_choice, &isa))
@@ -53,7 +70,8 @@ static const char *imposed_name(algorithm_id id) {
   return name ? name : "auto";
 }
 
-plait_status configuration_compare(const selection_overrides *first, const selection_overrides *other, int other_rank) {
+static plait_status compare_overrides(const selection_overrides *first, const selection_overrides *other,
+                                      int other_rank) {
   if (first->tile_bytes != other->tile_bytes)
     return REFUSE("PLAIT_TILE is %zu on rank 0 and %zu on rank %d; it must be the same on all", first->tile_bytes,
                   other->tile_bytes, other_rank);
@@ -62,4 +80,14 @@ plait_status configuration_compare(const selection_overrides *first, const selec
       return REFUSE("PLAIT_ALGORITHM has %s on rank 0 and %s on rank %d; it must be the same on all",
                     imposed_name(first->algorithm[collective]), imposed_name(other->algorithm[collective]), other_rank);
   return PLAIT_OK;
+}
+
+plait_status configuration_compare(const shared_settings *first, const shared_settings *other, int other_rank) {
+  if (first->tcp_only != other->tcp_only)
+    return REFUSE("PLAIT_TRANSPORT is %s on rank 0 and %s on rank %d; it must be the same on all",
+                  transport_choice(first->tcp_only != 0), transport_choice(other->tcp_only != 0), other_rank);
+  if (first->sockets != other->sockets)
+    return REFUSE("PLAIT_SOCKETS is %d on rank 0 and %d on rank %d; it must be the same on all", first->sockets,
+                  other->sockets, other_rank);
+  return compare_overrides(&first->overrides, &other->overrides, other_rank);
 }

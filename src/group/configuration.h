@@ -4,15 +4,21 @@
 
 #include "group/group.h"
 
-typedef struct configuration {
-  plait_options options; /* complete; rendezvous matters only with several ranks and no store */
-  const kernel_set *kernels;
+/* The settings that must be the same on every rank. */
+typedef struct shared_settings {
   selection_overrides overrides;
+  int32_t tcp_only, sockets;
+} shared_settings;
+
+typedef struct configuration {
+  plait_options options; /* complete, but for what a launcher supplies */
+  const kernel_set *kernels;
+  shared_settings shared;
 } configuration;
 
-plait_status configuration_read(const plait_options *options, configuration *configuration);
+plait_status configuration_read(const plait_options *given, configuration *configuration);
 
-/* Fails, showing both, if these settings of two ranks would lead to different plans. */
-plait_status configuration_compare(const selection_overrides *first, const selection_overrides *other, int other_rank);
+/* Fails, showing both, if rank 0's and another rank's differ. */
+plait_status configuration_compare(const shared_settings *first, const shared_settings *other, int other_rank);
 
 #endif

@@ -2,6 +2,8 @@
 #include "group/group.h"
 
 #include "base/process.h"
+#include "link/shm/shm.h"
+#include "link/tcp/tcp.h"
 
 #include <search.h>
 #include <stdlib.h>
@@ -22,6 +24,37 @@ plait_status group_check_name(const char *name) {
   return PLAIT_OK;
 }
 
+static topology *find_hosts(const job *job, const int *members, int size) {
+  int *hosts = calloc((size_t)size, sizeof *hosts);
+  for (int member = 0; hosts && member < size; member++)
+    hosts[member] = job->topology->host_of[members[member]];
+  topology *topology = hosts ? topology_create(hosts, size, job->topology->host_count) : NULL;
+  free(hosts);
+  return topology;
+}
+
+/* What every link between two members can carry. */
+static size_t max_tile_bytes(const plait_group *group) {
+  const topology *hosts = group->topology, *all = group->job->topology;
+  size_t bytes = TCP_SLOT_BYTES;
+  for (int host = 0; host < hosts->host_count && !group->job->tcp_only; host++) {
+    size_t slot_bytes = shm_slot_bytes(host_size(all, all->host_of[group->members[rank_at(hosts, host, 0)]]));
+    if (host_size(hosts, host) > 1 && slot_bytes < bytes)
+      bytes = slot_bytes;
+  }
+  return bytes;
+}
+
+static plait_status set_up(plait_group *group) {
+  const job *job = group->job;
+  if (!(group->topology = find_hosts(job, group->members, group->size)))
+    return error_no_memory();
+  selection_init(&group->selection, group->topology, job->crowded, job->tcp_only || group->topology->host_count > 1,
+                 max_tile_bytes(group), &job->overrides);
+  return team_create(job->engine, group->id, group->name, group->members, group->size, group->rank, group->timeout,
+                     &group->team);
+}
+
 plait_status group_create(job *job, uint64_t id, const char *name, int *members, int size, int rank, double timeout,
                           plait_group **created) {
   size_t name_bytes = strlen(name) + 1;
@@ -39,9 +72,9 @@ plait_status group_create(job *job, uint64_t id, const char *name, int *members,
                          .timeout = timeout,
                          .members = members};
   memcpy(group->name, name, name_bytes);
-  selection_init(&group->selection, size, job->crowded, job->max_tile_bytes, &job->overrides);
-  plait_status status = team_create(job->engine, id, group->name, members, size, rank, timeout, &group->team);
+  plait_status status = set_up(group);
   if (status) {
+    free(group->topology);
     free(members);
     free(group);
     return status;
@@ -68,6 +101,7 @@ static plait_status destroy(plait_group *group, double deadline) {
   }
   tdestroy(group->children, free);
   free(group->members);
+  free(group->topology);
   free(group);
   if (last)
     job_destroy(job, deadline);

@@ -11,8 +11,9 @@
 typedef struct job {
   engine *engine;
   selection_overrides overrides;
-  bool crowded;
-  size_t max_tile_bytes;
+  topology *topology;
+  bool crowded; /* on any of its machines */
+  bool tcp_only;
   double linger;
   list groups; /* under the process lock */
 } job;
@@ -25,6 +26,7 @@ struct plait_group {
   team *team;
   unsigned generation;
   int rank, size;
+  topology *topology;
   selection selection;
   plan **plans[ALGORITHM_COUNT]; /* by root, made on first use; under the engine's lock */
 

@@ -1,159 +1,156 @@
-/* Start-up: ranks swap cards through a store, connect, and start their engines. */
+/* Start-up: ranks swap cards, link up with those on their host, and swap addresses if there are others. */
 #include "base/process.h"
-#include "control/host.h"
-#include "control/hosted_store.h"
-#include "control/roster.h"
-#include "group/configuration.h"
-#include "link/shm/shm.h"
+#include "control/rendezvous.h"
+#include "group/census.h"
+#include "link/tcp/tcp.h"
 #include "memory/heap.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-typedef struct card {
-  whereabouts whereabouts;
-  shm_address address;
-  selection_overrides overrides;
-} card;
+_Static_assert(sizeof(card) <= MAX_CARD_BYTES && sizeof(address_list) <= MAX_CARD_BYTES, "both are exchanged");
 
-_Static_assert(sizeof(card) <= MAX_CARD_BYTES, "a card fits in a roster's entry");
-
-/* Everything by rank. */
 typedef struct start_up {
   const configuration *configuration;
-  int rank, size, heap;
+  int rank, size;
+  int heap, listener;
   patience patience;
-  card *cards;
-  whereabouts *whereabouts;
-  shm_address *addresses;
-  link_end **links;
-  peer_options *peers;
+  rendezvous *rendezvous;
+  census census;
+  network *network;
+  card *cards;         /* by rank */
+  peer_options *peers; /* likewise */
 } start_up;
 
-static plait_status swap_cards(start_up *start, const card *own) {
-  const plait_options *options = &start->configuration->options;
-  if (start->size == 1) {
-    start->cards[0] = *own;
-    return PLAIT_OK;
+static bool shares_memory(const start_up *start, int rank) {
+  const int *host_of = start->census.topology->host_of;
+  return rank == start->rank || (!start->configuration->shared.tcp_only && host_of[rank] == host_of[start->rank]);
+}
+
+static plait_status swap_cards(start_up *start) {
+  card own;
+  memset(&own, 0, sizeof own);
+  whereabouts_find(start->configuration->options.host, &own.whereabouts);
+  own.settings = start->configuration->shared;
+  plait_status status = shm_listen(&own.address, &start->listener);
+  if (!status)
+    status = rendezvous_exchange(start->rendezvous, &own, sizeof own, start->cards);
+  for (int rank = 0; !status && rank < start->size; rank++) {
+    const whereabouts *where = &start->cards[rank].whereabouts;
+    (void)snprintf(start->peers[rank].label, PEER_LABEL_BYTES, "host %.64s, pid %d", where->host_name, where->pid);
   }
-  plait_store hosted;
-  plait_status status =
-      options->store ? PLAIT_OK : hosted_store_open(options->rendezvous, start->rank, &start->patience, &hosted);
-  if (status)
-    return status;
-  status = roster_exchange(options->store ? options->store : &hosted, start->rank, start->size, own, sizeof *own,
-                           start->cards, &start->patience);
-  if (!options->store)
-    hosted_store_close(&hosted, start->rank);
+  return status ? status : census_take(start->cards, start->size, start->rank, &start->census);
+}
+
+/* A rank listens before it publishes its addresses, so a refused connection always means that something is wrong. */
+static plait_status link_over_tcp(start_up *start) {
+  const configuration *configuration = start->configuration;
+  tcp_options options = {
+      start->rank, start->size, configuration->shared.sockets, configuration->options.heartbeat, {""}};
+  address_list own, *all = calloc((size_t)start->size, sizeof *all);
+  memset(&own, 0, sizeof own);
+  plait_status status = all ? rendezvous_secret(start->rendezvous, &options.secret) : error_no_memory();
+  if (!status)
+    status = rendezvous_addresses(start->rendezvous, &own);
+  if (!status)
+    status = tcp_listen(&options, &own, &start->network);
+  if (!status)
+    status = rendezvous_exchange(start->rendezvous, &own, sizeof own, all);
+  for (int rank = 0; !status && rank < start->size; rank++)
+    if (!shares_memory(start, rank))
+      status = tcp_link_create(start->network, rank, &all[rank], &start->peers[rank].link);
+  free(all);
   return status;
 }
 
-static plait_status read_cards(start_up *start) {
+static plait_status link_through_memory(start_up *start) {
+  shm_neighbour *neighbours = calloc((size_t)start->census.topology->widest_host, sizeof *neighbours);
+  if (!neighbours)
+    return error_no_memory();
+  int count = 0, seat = 0;
   for (int rank = 0; rank < start->size; rank++) {
-    const card *card = &start->cards[rank];
-    const whereabouts *where = &card->whereabouts;
-    start->whereabouts[rank] = *where;
-    start->addresses[rank] = card->address;
-    (void)snprintf(start->peers[rank].label, PEER_LABEL_BYTES, "host %.64s, pid %d", where->host_name, where->pid);
-    if (where->machine != start->cards[0].whereabouts.machine)
-      return error_set(PLAIT_ERROR_UNSUPPORTED,
-                       "rank 0 (%s) and rank %d (%s) are on different hosts or in different network namespaces; all "
-                       "ranks of a job must share one",
-                       start->peers[0].label, rank, start->peers[rank].label);
-    plait_status status = configuration_compare(&start->cards[0].overrides, &card->overrides, rank);
-    if (status)
-      return status;
+    seat = rank == start->rank ? count : seat;
+    if (shares_memory(start, rank))
+      neighbours[count++] = (shm_neighbour){rank, start->cards[rank].address, NULL};
   }
-  return PLAIT_OK;
+  plait_status status = shm_connect(start->listener, start->heap, neighbours, seat, count, &start->patience);
+  for (int i = 0; i < count; i++)
+    start->peers[neighbours[i].rank].link = neighbours[i].link;
+  free(neighbours);
+  return status;
 }
 
-static plait_status connect_all(start_up *start) {
-  card own;
-  memset(&own, 0, sizeof own);
-  whereabouts_find(&own.whereabouts);
-  own.overrides = start->configuration->overrides;
-  int listener = -1;
-  plait_status status = shm_listen(&own.address, &listener);
+static plait_status link_up(start_up *start) {
+  plait_status status = swap_cards(start);
+  if (!status && start->size > 1 && (start->configuration->shared.tcp_only || start->census.topology->host_count > 1))
+    status = link_over_tcp(start);
+  rendezvous_close(start->rendezvous);
+  start->rendezvous = NULL;
   if (!status)
-    status = swap_cards(start, &own);
-  if (!status)
-    status = read_cards(start);
-  if (!status)
-    status =
-        shm_connect(listener, start->heap, start->rank, start->size, start->addresses, &start->patience, start->links);
-  descriptor_close(&listener);
-  for (int rank = 0; rank < start->size; rank++) {
-    start->peers[rank].link = start->links[rank];
-    if (status && start->links[rank])
-      start->links[rank]->class->close(start->links[rank]);
-  }
+    status = link_through_memory(start);
+  descriptor_close(&start->listener);
+  for (int rank = 0; status && rank < start->size; rank++)
+    if (start->peers[rank].link)
+      start->peers[rank].link->class->close(start->peers[rank].link);
+  if (status && start->network)
+    start->network->class->close(start->network);
   return status;
 }
 
 static plait_status start_engine(start_up *start, job *job) {
-  const plait_options *options = &start->configuration->options;
-  plait_status status = connect_all(start);
+  const configuration *configuration = start->configuration;
+  const plait_options *options = &configuration->options;
+  plait_status status = link_up(start);
   if (status)
     return status;
-  job->crowded = whereabouts_crowded(start->whereabouts, start->size);
-  job->max_tile_bytes = start->links[0]->slot_bytes;
-  engine_options engine = {start->configuration->kernels, options->spin, job->crowded, (size_t)options->cache_bypass,
-                           start->patience.interrupter};
-  return engine_create(&engine, start->peers, start->size, &job->engine);
+  job->overrides = configuration->shared.overrides;
+  job->crowded = start->census.crowded_anywhere;
+  job->tcp_only = configuration->shared.tcp_only;
+  job->linger = options->linger;
+  list_init(&job->groups);
+  engine_options engine = {configuration->kernels, options->spin, start->census.crowded_here,
+                           (size_t)options->cache_bypass, start->patience.interrupter};
+  return engine_create(&engine, start->peers, start->size, start->network, &job->engine);
 }
 
-static plait_status join(const configuration *configuration, job *job) {
-  const plait_options *options = &configuration->options;
-  size_t size = (size_t)options->size;
-  start_up start = {configuration,
-                    options->rank,
-                    options->size,
-                    -1,
-                    patience_start(options->timeout, (interrupter){options->interrupted, options->interrupted_context}),
-                    calloc(size, sizeof(card)),
-                    calloc(size, sizeof(whereabouts)),
-                    calloc(size, sizeof(shm_address)),
-                    calloc(size, sizeof(link_end *)),
-                    calloc(size, sizeof(peer_options))};
-  plait_status status = start.cards && start.whereabouts && start.addresses && start.links && start.peers
-                            ? heap_retain(&start.heap)
-                            : error_no_memory();
+static plait_status join(configuration *configuration, job *job) {
+  plait_options *options = &configuration->options;
+  start_up start = {configuration, .listener = -1};
+  start.patience = patience_start(options->timeout, (interrupter){options->interrupted, options->interrupted_context});
+  plait_status status = rendezvous_open(options, &start.patience, &start.rendezvous);
+  if (status)
+    return status;
+  start.rank = options->rank;
+  start.size = options->size;
+  start.cards = calloc((size_t)start.size, sizeof *start.cards);
+  start.peers = calloc((size_t)start.size, sizeof *start.peers);
+  status = start.cards && start.peers ? heap_retain(&start.heap) : error_no_memory();
   if (!status && (status = start_engine(&start, job)))
     heap_release();
+  job->topology = start.census.topology;
+  rendezvous_close(start.rendezvous);
   free(start.cards);
-  free(start.whereabouts);
-  free(start.addresses);
-  free(start.links);
   free(start.peers);
   return status;
 }
 
 void job_destroy(job *job, double deadline) {
-  engine_destroy(job->engine, deadline);
-  heap_release();
+  if (job->engine) {
+    engine_destroy(job->engine, deadline);
+    heap_release();
+  }
+  free(job->topology);
   free(job);
 }
 
-static plait_status create_world(const configuration *configuration, plait_group **world) {
-  const plait_options *options = &configuration->options;
-  job *job = calloc(1, sizeof *job);
+static plait_status create_world(const plait_options *options, job *job, plait_group **world) {
   int *members = calloc((size_t)options->size, sizeof *members);
-  plait_status status = job && members ? join(configuration, job) : error_no_memory();
-  if (status) {
-    free(job);
-    free(members);
-    return status;
-  }
-  job->overrides = configuration->overrides;
-  job->linger = options->linger;
-  list_init(&job->groups);
+  if (!members)
+    return error_no_memory();
   for (int rank = 0; rank < options->size; rank++)
     members[rank] = rank;
-  status = group_create(job, 1, options->name ? options->name : "world", members, options->size, options->rank,
-                        options->timeout, world);
-  if (status)
-    job_destroy(job, 0);
-  return status;
+  return group_create(job, 1, options->name ? options->name : "world", members, options->size, options->rank,
+                      options->timeout, world);
 }
 
 plait_status plait_init(const plait_options *options, plait_group **world) {
@@ -161,8 +158,16 @@ plait_status plait_init(const plait_options *options, plait_group **world) {
     return error_set(PLAIT_ERROR_ARGUMENT, "plait_init: world is NULL; pass the address of a handle");
   *world = NULL;
   configuration configuration;
-  plait_status status = configuration_read(options, &configuration);
+  job *job = calloc(1, sizeof *job);
+  plait_status status = job ? configuration_read(options, &configuration) : error_no_memory();
   if (!status)
-    status = create_world(&configuration, world);
-  return status ? error_set(status, "plait_init: %s", plait_last_error()) : PLAIT_OK;
+    status = join(&configuration, job);
+  if (!status)
+    status = create_world(&configuration.options, job, world);
+  if (!status)
+    return PLAIT_OK;
+  error_write("plait_init: %s", plait_last_error());
+  if (job)
+    job_destroy(job, 0);
+  return status;
 }

@@ -5,13 +5,12 @@
 
 #include <stdlib.h>
 
-enum { MESSAGE_TILE_BYTES = 64 << 10 };
-
 static const plan *make_plan(plait_group *group, algorithm_id id, int root) {
   size_t roots = collectives[algorithms[id].collective].rooted == ROOTED_NEITHER ? 1 : (size_t)group->size;
   if (!group->plans[id] && !(group->plans[id] = calloc(roots, sizeof(plan *))))
     return NULL;
-  return group->plans[id][root] = plan_create(algorithms[id].generate, (plan_role){group->rank, group->size, root});
+  return group->plans[id][root] =
+             plan_create(algorithms[id].generate, (plan_role){group->rank, group->size, root, group->topology});
 }
 
 /* Enters the engine and completes the order. */
@@ -20,8 +19,7 @@ static inline void enter_with_plan(plait_group *group, order *order) {
 
   engine_enter(group->engine);
   if (order->kind != OPERATION_COLLECTIVE) {
-    size_t wanted = group->job->overrides.tile_bytes ? group->job->overrides.tile_bytes : MESSAGE_TILE_BYTES;
-    order->tile_bytes = wanted < group->job->max_tile_bytes ? wanted : group->job->max_tile_bytes;
+    order->tile_bytes = group->job->overrides.tile_bytes;
     return;
   }
   size_t bytes = call->form == CALL_UNEVEN ? SIZE_MAX : call->count * dtype_bytes[call->dtype];

@@ -24,7 +24,7 @@ enum {
 };
 
 typedef enum carriage {
-  CARRIED_INLINE, /* in the arrival itself */
+  CARRIED_INLINE, /* in the arrival itself, or where it was aimed */
   CARRIED_SLOT,   /* in a slot of the link's, until release */
   CARRIED_LOAN,   /* in the peer's own buffer: see borrow */
 } carriage;
@@ -48,6 +48,9 @@ typedef enum loan_state {
 typedef struct link_end link_end;
 
 typedef struct link_class {
+  /* Begins to connect; until that is done there is no room. NULL for links that are always open. */
+  void (*open)(link_end *link);
+
   /* Where to write the next frame's payload, or NULL while there is no room. It changes nothing. reusable, which may
    * be NULL, is an arrival that is about to be released: its own slot may be the answer. */
   void *(*reserve)(link_end *link, size_t length, const arrival *reusable);
@@ -55,6 +58,13 @@ typedef struct link_class {
   void (*commit)(link_end *link, const frame *frame, size_t length, arrival *reusable);
   bool (*receive)(link_end *link, arrival *arrival);
   void (*release)(link_end *link, arrival *arrival); /* for CARRIED_SLOT */
+
+  /* Straight from and into the caller's memory; both are NULL where that saves nothing. send needs room for an inline
+   * frame, and is done with payload when it returns. aim asks that the next frame of that channel, kind, count, check
+   * and length land at target. The link may ignore it. A NULL target withdraws the channel's aim, and drops a frame
+   * that is half there. */
+  void (*send)(link_end *link, const frame *frame, const void *payload, size_t length);
+  void (*aim)(link_end *link, const frame *frame, void *target, size_t length);
 
   /* Loans; all four are NULL where the peer cannot map this rank's heap. lend needs room for an inline frame. */
   void (*lend)(link_end *link, const frame *frame, size_t length, uint64_t heap_offset);
@@ -68,9 +78,10 @@ typedef struct link_class {
   void (*disarm)(link_end *link);
   void (*wake)(link_end *link);
 
-  /* Registers with an epoll descriptor. When that reports token, call next_notice until it has no more. */
+  /* Registers with an epoll descriptor. When that, or the link's network, reports token, call next_notice until it has
+   * no more. */
   plait_status (*attach)(link_end *link, int poller, void *token);
-  /* Notices arrive in order, need no room and wake the peer. Frames committed before one can be received after it. */
+  /* Notices arrive in order, need no room and wake the peer. Frames committed before one are there by then. */
   void (*notify)(link_end *link, const void *notice, size_t length);
   /* Fills LINK_NOTICE_BYTES at most and gives the length, or NOTICE_NONE, or once NOTICE_CLOSED. */
   int (*next_notice)(link_end *link, void *notice);
@@ -81,6 +92,31 @@ typedef struct link_class {
 struct link_end {
   const link_class *class;
   size_t slot_bytes; /* the longest payload */
+  /* Frames that were committed, and those of them that would reach the peer even if this process ended now. */
+  uint64_t committed, dispatched;
+  /* It has frames to push out, or a notice that waits for frames: keep calling receive and next_notice. */
+  bool restless;
+  /* After NOTICE_CLOSED: NULL if the peer's process has closed the link, otherwise what went wrong with it. */
+  const char *breakage;
+};
+
+/* What links that share sockets have in common. */
+typedef struct network network;
+
+typedef struct network_class {
+  /* When the epoll descriptor reports token, call next_news until it gives NULL. */
+  plait_status (*attach)(network *network, int poller, void *token);
+  /* The token of a link that the peer has opened, or that may have notices. */
+  void *(*next_news)(network *network);
+  void (*poll)(network *network); /* before each round of receives */
+  void (*arm)(network *network, bool armed);
+  void (*close)(network *network); /* after its links */
+} network_class;
+
+struct network {
+  const network_class *class;
+  int restless_links;
+  const char *failure; /* why it can take no more connections, or NULL */
 };
 
 #endif

@@ -22,15 +22,14 @@ enum { MIN_SLOT_BYTES = 4 << 10, MAX_SLOT_BYTES = 128 << 10, SLOT_BUDGET_BYTES =
 
 typedef struct hello {
   uint64_t secret[2]; /* the receiver's */
-  int64_t rank;
+  int64_t seat;
 } hello;
 
 typedef struct meeting {
-  int heap, rank, size;
+  int heap, seat, size;
   size_t slot_bytes;
-  const shm_address *addresses;
+  shm_neighbour *neighbours;
   patience *patience;
-  link_end **links;
 } meeting;
 
 static int open_socket(int (*open)(int, const char *), const shm_address *address) {
@@ -46,33 +45,35 @@ plait_status shm_listen(shm_address *address, int *listener) {
   return *listener < 0 ? error_from_errno("listen on a Unix socket") : PLAIT_OK;
 }
 
-static size_t slot_bytes_for(int size) {
+size_t shm_slot_bytes(int size) {
   size_t bytes = MAX_SLOT_BYTES;
   while (bytes > MIN_SLOT_BYTES && bytes * SLOTS * (size_t)size > SLOT_BUDGET_BYTES)
     bytes /= 2;
   return bytes;
 }
 
-static plait_status gone(int peer) {
-  return error_set(PLAIT_ERROR_RANK_DIED, "rank %d ended, or gave up, before it had connected", peer);
+static plait_status gone(const meeting *meeting, int peer) {
+  return error_set(PLAIT_ERROR_RANK_DIED, "rank %d ended, or gave up, before it had connected",
+                   meeting->neighbours[peer].rank);
 }
 
 static plait_status await(const meeting *meeting, int peer, int socket, double seconds) {
   struct pollfd readable = {socket, POLLIN, 0};
   plait_status status = patience_poll(meeting->patience, &readable, 1, seconds);
   if (status == PLAIT_ERROR_TIMEOUT)
-    return error_set(status, "%s: rank %d has joined but does not answer", plait_last_error(), peer);
+    return error_set(status, "%s: rank %d has joined but does not answer", plait_last_error(),
+                     meeting->neighbours[peer].rank);
   return status;
 }
 
 static plait_status greet(const meeting *meeting, int peer, int socket, const int *descriptors, int count) {
-  hello hello = {.rank = meeting->rank};
-  memcpy(hello.secret, meeting->addresses[peer].secret, sizeof hello.secret);
+  hello hello = {.seat = meeting->seat};
+  memcpy(hello.secret, meeting->neighbours[peer].address.secret, sizeof hello.secret);
   while (socket_send_descriptors(socket, &hello, sizeof hello, descriptors, count) < 0) {
     if (errno == EPIPE || errno == ECONNRESET)
-      return gone(peer);
+      return gone(meeting, peer);
     if (errno != ETOOMANYREFS)
-      return error_from_errno("pass shared memory to rank %d", peer);
+      return error_from_errno("pass shared memory to rank %d", meeting->neighbours[peer].rank);
     plait_status status = await(meeting, peer, -1, 0.001);
     if (status)
       return status;
@@ -89,9 +90,9 @@ static plait_status hear(const meeting *meeting, int socket, int *descriptors, i
     return PLAIT_PENDING;
   if (length < 0 && (errno == EMFILE || errno == ENOMEM))
     return error_from_errno("receive shared memory");
-  if (length == sizeof hello && hello.rank >= 0 && hello.rank < meeting->size &&
-      memcmp(hello.secret, meeting->addresses[meeting->rank].secret, sizeof hello.secret) == 0)
-    *peer = (int)hello.rank;
+  if (length == sizeof hello && hello.seat >= 0 && hello.seat < meeting->size &&
+      memcmp(hello.secret, meeting->neighbours[meeting->seat].address.secret, sizeof hello.secret) == 0)
+    *peer = (int)hello.seat;
   return PLAIT_OK;
 }
 
@@ -102,10 +103,11 @@ static plait_status create_segment(const meeting *meeting, int *segment) {
 
 static plait_status dial(const meeting *meeting, int peer, int *socket) {
   plait_status status = PLAIT_OK;
-  while (!status && (*socket = open_socket(socket_connect, &meeting->addresses[peer])) < 0) {
+  while (!status && (*socket = open_socket(socket_connect, &meeting->neighbours[peer].address)) < 0) {
     if (errno == ECONNREFUSED)
-      return gone(peer);
-    status = errno == EAGAIN ? await(meeting, peer, -1, 0.001) : error_from_errno("connect to rank %d", peer);
+      return gone(meeting, peer);
+    status = errno == EAGAIN ? await(meeting, peer, -1, 0.001)
+                             : error_from_errno("connect to rank %d", meeting->neighbours[peer].rank);
   }
   return status;
 }
@@ -120,9 +122,10 @@ static plait_status call(const meeting *meeting, int peer) {
   while (!status && (status = hear(meeting, socket, &peer_heap, 1, &answerer)) == PLAIT_PENDING)
     status = await(meeting, peer, socket, INFINITY);
   if (!status && answerer != peer)
-    status = gone(peer);
+    status = gone(meeting, peer);
   if (!status)
-    status = shm_link_create(SIDE_HIGHER, meeting->slot_bytes, segment, peer_heap, &socket, &meeting->links[peer]);
+    status =
+        shm_link_create(SIDE_HIGHER, meeting->slot_bytes, segment, peer_heap, &socket, &meeting->neighbours[peer].link);
   descriptor_close(&socket);
   descriptor_close(&segment);
   descriptor_close(&peer_heap);
@@ -135,10 +138,11 @@ static plait_status answer(const meeting *meeting, int *socket) {
   plait_status status = hear(meeting, *socket, passed, 2, &peer);
   if (status == PLAIT_PENDING)
     return PLAIT_OK;
-  if (peer > meeting->rank && !meeting->links[peer]) {
+  if (peer > meeting->seat && !meeting->neighbours[peer].link) {
     status = greet(meeting, peer, *socket, &meeting->heap, 1);
     if (!status)
-      status = shm_link_create(SIDE_LOWER, meeting->slot_bytes, passed[1], passed[0], socket, &meeting->links[peer]);
+      status = shm_link_create(SIDE_LOWER, meeting->slot_bytes, passed[1], passed[0], socket,
+                               &meeting->neighbours[peer].link);
   }
   descriptor_close(socket);
   descriptor_close(&passed[0]);
@@ -148,8 +152,8 @@ static plait_status answer(const meeting *meeting, int *socket) {
 
 /* A rank listens until it has connected to everyone, so one that has not called and does not listen never will. */
 static plait_status probe(const meeting *meeting, int peer) {
-  int socket = open_socket(socket_connect, &meeting->addresses[peer]);
-  plait_status status = socket < 0 && errno == ECONNREFUSED ? gone(peer) : PLAIT_OK;
+  int socket = open_socket(socket_connect, &meeting->neighbours[peer].address);
+  plait_status status = socket < 0 && errno == ECONNREFUSED ? gone(meeting, peer) : PLAIT_OK;
   descriptor_close(&socket);
   return status;
 }
@@ -163,10 +167,10 @@ static plait_status answer_all(const meeting *meeting, int listener) {
   polled[0] = (struct pollfd){listener, POLLIN, 0};
   plait_status status = PLAIT_OK;
   double next_probe = clock_now() + PROBE_INTERVAL;
-  for (int missing = meeting->rank + 1; !status && missing < meeting->size;) {
+  for (int missing = meeting->seat + 1; !status && missing < meeting->size;) {
     status = patience_poll(meeting->patience, polled, count, PROBE_INTERVAL);
     if (status == PLAIT_ERROR_TIMEOUT)
-      error_write("%s: rank %d has joined but does not connect", plait_last_error(), missing);
+      error_write("%s: rank %d has joined but does not connect", plait_last_error(), meeting->neighbours[missing].rank);
     int kept = 1;
     for (int i = 1; i < count; i++) {
       if (!status && polled[i].revents)
@@ -184,7 +188,7 @@ static plait_status answer_all(const meeting *meeting, int listener) {
       else if (errno != EAGAIN && errno != ECONNABORTED)
         status = error_from_errno("accept a connection");
     }
-    while (missing < meeting->size && meeting->links[missing])
+    while (missing < meeting->size && meeting->neighbours[missing].link)
       missing++;
     if (!status && missing < meeting->size && clock_now() >= next_probe) {
       status = probe(meeting, missing);
@@ -202,16 +206,15 @@ static plait_status link_to_self(const meeting *meeting) {
   plait_status status = create_segment(meeting, &segment);
   if (!status)
     status = shm_link_create(SIDE_BOTH, meeting->slot_bytes, segment, meeting->heap, &no_socket,
-                             &meeting->links[meeting->rank]);
+                             &meeting->neighbours[meeting->seat].link);
   descriptor_close(&segment);
   return status;
 }
 
-plait_status shm_connect(int listener, int heap, int rank, int size, const shm_address *addresses, patience *patience,
-                         link_end **links) {
-  meeting meeting = {heap, rank, size, slot_bytes_for(size), addresses, patience, links};
+plait_status shm_connect(int listener, int heap, shm_neighbour *neighbours, int seat, int size, patience *patience) {
+  meeting meeting = {heap, seat, size, shm_slot_bytes(size), neighbours, patience};
   plait_status status = link_to_self(&meeting);
-  for (int peer = 0; !status && peer < rank; peer++)
+  for (int peer = 0; !status && peer < seat; peer++)
     status = call(&meeting, peer);
   return status ? status : answer_all(&meeting, listener);
 }

@@ -13,9 +13,17 @@ typedef struct shm_address {
 /* Gives a descriptor for shm_connect and then descriptor_close. */
 plait_status shm_listen(shm_address *address, int *listener);
 
-/* Makes links[r] for every rank r, this one included. Links that were made before a failure are the caller's to close.
- * The heap must stay retained while they live. */
-plait_status shm_connect(int listener, int heap, int rank, int size, const shm_address *addresses, patience *patience,
-                         link_end **links);
+typedef struct shm_neighbour {
+  int rank; /* in the job, for errors */
+  shm_address address;
+  link_end *link;
+} shm_neighbour;
+
+/* The longest payload on a host with this many ranks. */
+size_t shm_slot_bytes(int size);
+
+/* Makes the link to each of a host's ranks, in rank order, this one included. Links that were made before a failure are
+ * the caller's to close. The heap must stay retained while they live. */
+plait_status shm_connect(int listener, int heap, shm_neighbour *neighbours, int seat, int size, patience *patience);
 
 #endif

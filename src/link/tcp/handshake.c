@@ -1,0 +1,301 @@
+/* Makes a link's sockets. Each side proves the job's secret before anything else is read:
+ *
+ *   caller: hello, with a challenge -> callee: its own challenge and a proof -> caller: a proof -> callee: one byte
+ *
+ * If both ranks call at once, the lower one's call wins: the lower rank withholds its last byte, and the higher one
+ * drops its own call when it takes the other. */
+#include "base/clock.h"
+#include "base/process.h"
+#include "link/tcp/state.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/random.h>
+
+enum { MAX_STRANGERS = 64, KEEPALIVE_PROBES = 3, HASTY_SYN_RETRIES = 1 };
+
+#define MAGIC "plait-1"
+
+typedef struct hello {
+  char magic[8];
+  uint32_t from, to, socket, unused;
+  unsigned char challenge[16];
+} hello;
+
+/* In the order in which it travels. Proofs cover all that comes before the first. */
+typedef struct exchange {
+  hello hello;
+  unsigned char challenge[16];
+  digest callee_proof, caller_proof;
+  char welcome;
+} exchange;
+
+typedef enum stage { CONNECTING, AWAITS_HELLO, AWAITS_CALLEE_PROOF, AWAITS_CALLER_PROOF, AWAITS_WELCOME, OUTBID } stage;
+
+struct handshake {
+  watched watched; /* first: events point here */
+  tcp_network *network;
+  tcp_link *link; /* NULL for one that was accepted */
+  list node;
+  int descriptor, index, address;
+  stage stage;
+  size_t done; /* bytes of the exchange, sent or received */
+  exchange exchange;
+  char problem[96]; /* with the first address */
+};
+
+static void set_option(int descriptor, int level, int name, double value) {
+  setsockopt(descriptor, level, name, &(int){(int)earlier(value, INT32_MAX)}, sizeof(int));
+}
+
+/* The kernel's keep-alives are the heartbeat. It answers them even for a process that is stopped or busy. */
+static bool watch(handshake *handshake) {
+  int descriptor = handshake->descriptor;
+  double heartbeat = handshake->network->options.heartbeat;
+  double interval = earlier(heartbeat < 2 * KEEPALIVE_PROBES ? 1 : heartbeat / (2 * KEEPALIVE_PROBES), 60);
+  set_option(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(descriptor, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(descriptor, IPPROTO_TCP, TCP_KEEPIDLE, interval);
+  set_option(descriptor, IPPROTO_TCP, TCP_KEEPINTVL, interval);
+  set_option(descriptor, IPPROTO_TCP, TCP_KEEPCNT, 127);
+  set_option(descriptor, IPPROTO_TCP, TCP_USER_TIMEOUT, heartbeat * 1e3);
+  struct epoll_event event = {EPOLLIN | EPOLLOUT | EPOLLET, {.ptr = handshake}};
+  return epoll_ctl(handshake->network->control, EPOLL_CTL_ADD, descriptor, &event) == 0;
+}
+
+static int take_descriptor(handshake *handshake) {
+  int descriptor = handshake->descriptor;
+  if (descriptor >= 0)
+    epoll_ctl(handshake->network->control, EPOLL_CTL_DEL, descriptor, NULL);
+  handshake->descriptor = -1;
+  return descriptor;
+}
+
+static void hang_up(handshake *handshake) {
+  int descriptor = take_descriptor(handshake);
+  descriptor_close(&descriptor);
+}
+
+void handshake_end(handshake *handshake) {
+  hang_up(handshake);
+  if (handshake->link)
+    handshake->link->sockets[handshake->index].dialling = NULL;
+  else
+    handshake->network->stranger_count--;
+  list_remove(&handshake->node);
+  free(handshake);
+}
+
+void handshakes_end(tcp_network *network) {
+  list_each (node, &network->strangers)
+    handshake_end(container_of(node, handshake, node));
+}
+
+static handshake *create(tcp_network *network, tcp_link *link, int descriptor) {
+  handshake *handshake = malloc(sizeof *handshake);
+  if (handshake) {
+    *handshake = (struct handshake){WATCHED_HANDSHAKE, network, link, .descriptor = descriptor, .stage = AWAITS_HELLO};
+    list_init(&handshake->node);
+  }
+  return handshake;
+}
+
+static bool connect_to(handshake *handshake, const address *address, bool last) {
+  handshake->stage = CONNECTING;
+  handshake->done = 0;
+  handshake->descriptor =
+      descriptor_open(socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (handshake->descriptor < 0)
+    return false;
+  if (!last)
+    set_option(handshake->descriptor, IPPROTO_TCP, TCP_SYNCNT, HASTY_SYN_RETRIES);
+  return watch(handshake) &&
+         (connect(handshake->descriptor, &address->any, address_length(address)) == 0 || errno == EINPROGRESS);
+}
+
+/* Tries the peer's addresses in turn, from the handshake's. problem is why the one before failed. */
+static void dial(handshake *handshake, const char *problem) {
+  tcp_link *link = handshake->link;
+  const address_list *list = &link->addresses;
+  char text[ADDRESS_TEXT_BYTES], words[128];
+  for (;; handshake->address++) {
+    if (problem && handshake->address == 1)
+      (void)snprintf(handshake->problem, sizeof handshake->problem, "%s", problem);
+    hang_up(handshake);
+    if (handshake->address == list->count)
+      break;
+    if (connect_to(handshake, &list->addresses[handshake->address], handshake->address == list->count - 1))
+      return;
+    problem = strerror_r(errno, words, sizeof words);
+  }
+  link_break(link, "cannot connect to %s%s: %s; if that rank is running, check the firewall and PLAIT_INTERFACE",
+             address_text(list->addresses, text), list->count > 1 ? " or its other addresses" : "", handshake->problem);
+  handshake_end(handshake);
+}
+
+void handshake_dial(tcp_link *link, int index) {
+  handshake *handshake = create(link->network, link, -1);
+  if (!handshake) {
+    link_break(link, "this rank has no memory for a connection");
+    return;
+  }
+  handshake->index = index;
+  link->sockets[index].dialling = handshake;
+  dial(handshake, NULL);
+}
+
+void handshake_accept(tcp_network *network, const listener *listener) {
+  for (;;) {
+    int descriptor = descriptor_open(accept4(listener->socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    bool shortage = descriptor < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS);
+    if (descriptor < 0 && errno == EAGAIN)
+      return;
+    if (shortage && list_empty(&network->strangers)) {
+      network->base.failure = "cannot accept a connection: out of descriptors (ulimit -n) or memory";
+      return;
+    }
+    if (shortage || network->stranger_count > MAX_STRANGERS + network->options.size * (1 + network->options.sockets))
+      handshake_end(container_of(list_take(&network->strangers), handshake, node));
+    handshake *handshake = descriptor >= 0 ? create(network, NULL, descriptor) : NULL;
+    if (!handshake) {
+      descriptor_close(&descriptor);
+      continue;
+    }
+    list_append(&network->strangers, &handshake->node);
+    network->stranger_count++;
+    if (!watch(handshake))
+      handshake_end(handshake);
+  }
+}
+
+typedef enum progress { WAITING, GOING_ON, FAILED, IMPOSTOR, DONE } progress;
+
+/* A fresh socket always has room for these few bytes. */
+static progress say(handshake *handshake, size_t until, stage next) {
+  size_t length = until - handshake->done;
+  ssize_t sent = send(handshake->descriptor, (char *)&handshake->exchange + handshake->done, length, MSG_NOSIGNAL);
+  if (sent < 0 && errno == EAGAIN && handshake->stage == CONNECTING)
+    return WAITING;
+  handshake->done = until;
+  handshake->stage = next;
+  return sent == (ssize_t)length ? GOING_ON : FAILED;
+}
+
+static progress hear(handshake *handshake, size_t until) {
+  while (handshake->done < until) {
+    ssize_t got =
+        recv(handshake->descriptor, (char *)&handshake->exchange + handshake->done, until - handshake->done, 0);
+    if (got == 0)
+      errno = ECONNRESET;
+    if (got <= 0)
+      return errno == EAGAIN ? WAITING : FAILED;
+    handshake->done += (size_t)got;
+  }
+  return GOING_ON;
+}
+
+static bool prove(handshake *handshake, const char *side, digest *proof) {
+  errno = ENOMEM;
+  return proof_make(&handshake->network->options.secret, side, &handshake->exchange, offsetof(exchange, callee_proof),
+                    proof);
+}
+
+static bool is_proved(const handshake *handshake, const char *side, const digest *proof) {
+  return proof_check(&handshake->network->options.secret, side, &handshake->exchange, offsetof(exchange, callee_proof),
+                     proof);
+}
+
+static progress greet(handshake *handshake) {
+  hello *hello = &handshake->exchange.hello;
+  *hello = (struct hello){
+      MAGIC, (uint32_t)handshake->network->options.rank, (uint32_t)handshake->link->peer, (uint32_t)handshake->index, 0,
+      ""};
+  if (getrandom(hello->challenge, sizeof hello->challenge, 0) < 0)
+    return FAILED;
+  return say(handshake, sizeof *hello, AWAITS_CALLEE_PROOF);
+}
+
+static progress answer(handshake *handshake) {
+  exchange *exchange = &handshake->exchange;
+  const tcp_options *options = &handshake->network->options;
+  const hello *hello = &exchange->hello;
+  if (memcmp(hello->magic, MAGIC, sizeof MAGIC) != 0 || hello->to != (uint32_t)options->rank ||
+      hello->from >= (uint32_t)options->size || !handshake->network->links[hello->from] ||
+      hello->socket > (uint32_t)options->sockets)
+    return IMPOSTOR;
+  if (getrandom(exchange->challenge, sizeof exchange->challenge, 0) < 0 ||
+      !prove(handshake, "link callee", &exchange->callee_proof))
+    return FAILED;
+  return say(handshake, offsetof(struct exchange, caller_proof), AWAITS_CALLER_PROOF);
+}
+
+static progress welcome(handshake *handshake) {
+  const hello *hello = &handshake->exchange.hello;
+  const tcp_link *link = handshake->network->links[hello->from];
+  if (!is_proved(handshake, "link caller", &handshake->exchange.caller_proof) || link->phase == PHASE_CLOSED)
+    return IMPOSTOR;
+  const tcp_socket *own = link->sockets ? &link->sockets[hello->socket] : NULL;
+  if (own && (own->descriptor >= 0 || (own->dialling && hello->to < hello->from))) {
+    handshake->stage = OUTBID;
+    return GOING_ON;
+  }
+  return say(handshake, offsetof(exchange, welcome) + 1, OUTBID) == GOING_ON ? DONE : FAILED;
+}
+
+static progress take_stage(handshake *handshake) {
+  static const size_t needs[] = {[CONNECTING] = 0,
+                                 [AWAITS_HELLO] = sizeof(hello),
+                                 [AWAITS_CALLEE_PROOF] = offsetof(exchange, caller_proof),
+                                 [AWAITS_CALLER_PROOF] = offsetof(exchange, welcome),
+                                 [AWAITS_WELCOME] = offsetof(exchange, welcome) + 1,
+                                 [OUTBID] = offsetof(exchange, welcome) + 1};
+  progress heard = hear(handshake, needs[handshake->stage]);
+  if (heard != GOING_ON)
+    return heard;
+  switch (handshake->stage) {
+  case CONNECTING:
+    return greet(handshake);
+  case AWAITS_HELLO:
+    return answer(handshake);
+  case AWAITS_CALLEE_PROOF:
+    if (!is_proved(handshake, "link callee", &handshake->exchange.callee_proof))
+      return IMPOSTOR;
+    return prove(handshake, "link caller", &handshake->exchange.caller_proof)
+               ? say(handshake, offsetof(exchange, welcome), AWAITS_WELCOME)
+               : FAILED;
+  case AWAITS_CALLER_PROOF:
+    return welcome(handshake);
+  case AWAITS_WELCOME:
+    return DONE;
+  default:
+    return FAILED;
+  }
+}
+
+tcp_link *handshake_continue(handshake *handshake) {
+  progress progress;
+  while ((progress = take_stage(handshake)) == GOING_ON) {
+  }
+  if (progress == WAITING)
+    return NULL;
+  tcp_link *link = handshake->link;
+  if (progress == DONE) {
+    const hello *hello = &handshake->exchange.hello;
+    int index = (int)hello->socket, descriptor = take_descriptor(handshake);
+    link = link ? link : handshake->network->links[hello->from];
+    handshake_end(handshake);
+    link_adopt(link, index, descriptor);
+  } else if (link) {
+    char words[128];
+    handshake->address++;
+    dial(handshake, progress == IMPOSTOR ? "what answers there does not know this job's secret"
+                                         : strerror_r(errno, words, sizeof words));
+  } else {
+    handshake_end(handshake);
+  }
+  return link;
+}

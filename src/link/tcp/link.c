@@ -1,0 +1,202 @@
+/* A TCP link's life: unused, connecting, connected, closed. */
+#include "base/error.h"
+#include "base/process.h"
+#include "link/tcp/state.h"
+
+#include <errno.h>
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+
+void link_update(tcp_link *link) {
+  bool ending = link->abandoned || link->notices_ended || link->notice_waits;
+  bool restless = link->phase != PHASE_CLOSED && (ending || link->base.dispatched < link->base.committed);
+  link->network->base.restless_links += restless - link->base.restless;
+  link->base.restless = restless;
+}
+
+/* The first cause stands. Before it is connected, a link has nothing to wait for. */
+void link_break(tcp_link *link, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  if (!link->base.breakage && vasprintf(&link->breakage, format, arguments) < 0)
+    link->breakage = NULL;
+  va_end(arguments);
+  link->base.breakage = link->breakage ? link->breakage : "the connection failed, and memory ran out";
+  link->abandoned |= link->phase != PHASE_CONNECTED;
+  link_update(link);
+}
+
+void link_break_with(tcp_link *link, int number) {
+  char text[ADDRESS_TEXT_BYTES], words[128];
+  address_text(link->addresses.addresses, text);
+  /* After a reset, what had already come can still be read. */
+  link->abandoned |= number != ECONNRESET;
+  if (number == ETIMEDOUT)
+    link_break(link, "%s has been silent for %g s (PLAIT_HEARTBEAT)", text, link->network->options.heartbeat);
+  else
+    link_break(link, "the connection to %s broke: %s", text, strerror_r(number, words, sizeof words));
+}
+
+static void abandon_for_memory(tcp_link *link) {
+  link->abandoned = true;
+  link_break(link, "this rank has no memory for a connection");
+}
+
+static bool begin_connecting(tcp_link *link) {
+  if (link->phase != PHASE_UNUSED)
+    return link->sockets != NULL;
+  link->phase = PHASE_CONNECTING;
+  link->sockets = calloc((size_t)socket_count(link), sizeof *link->sockets);
+  for (int i = 0; link->sockets && i < socket_count(link); i++)
+    link->sockets[i].descriptor = -1;
+  if (!link->sockets)
+    abandon_for_memory(link);
+  return link->sockets != NULL;
+}
+
+void link_open(link_end *base) {
+  tcp_link *link = tcp_of(base);
+  if (begin_connecting(link))
+    for (int i = 0; i < socket_count(link) && link->phase == PHASE_CONNECTING && !link->abandoned; i++)
+      if (link->sockets[i].descriptor < 0 && !link->sockets[i].dialling)
+        handshake_dial(link, i);
+}
+
+static bool start_socket(tcp_link *link, int index) {
+  tcp_socket *socket = &link->sockets[index];
+  struct epoll_event event = {EPOLLIN | EPOLLOUT | EPOLLET, {.ptr = &link->watched}};
+  if (index == NOTICE_SOCKET)
+    return epoll_ctl(link->network->control, EPOLL_CTL_ADD, socket->descriptor, &event) == 0;
+  /* A lane may stay full for as long as the peer computes. Only the notice socket has to be answered in time. */
+  setsockopt(socket->descriptor, IPPROTO_TCP, TCP_USER_TIMEOUT, &(int){0}, sizeof(int));
+  event.data.ptr = socket;
+  socket->readable = true;
+  socket->ahead = malloc(READ_AHEAD_BYTES);
+  return socket->ahead && epoll_ctl(link->network->lanes, EPOLL_CTL_ADD, socket->descriptor, &event) == 0;
+}
+
+void link_adopt(tcp_link *link, int index, int descriptor) {
+  if (!begin_connecting(link)) {
+    descriptor_close(&descriptor);
+    return;
+  }
+  if (link->sockets[index].dialling)
+    handshake_end(link->sockets[index].dialling);
+  link->sockets[index].descriptor = descriptor;
+  for (int i = 0; i < socket_count(link); i++)
+    if (link->sockets[i].descriptor < 0)
+      return;
+  link->phase = PHASE_CONNECTED;
+  link->network->connected++;
+  for (int i = 0; i < socket_count(link); i++)
+    if (!start_socket(link, i))
+      abandon_for_memory(link);
+  notices_flush(link);
+}
+
+static void hang_up(tcp_link *link) {
+  for (int i = 0; link->sockets && i < socket_count(link); i++) {
+    tcp_socket *socket = &link->sockets[i];
+    if (socket->dialling)
+      handshake_end(socket->dialling);
+    if (socket->descriptor >= 0) {
+      epoll_ctl(i == NOTICE_SOCKET ? link->network->control : link->network->lanes, EPOLL_CTL_DEL, socket->descriptor,
+                NULL);
+      /* Closing with bytes unread would send a reset, which the peer could not tell from a firewall's. */
+      shutdown(socket->descriptor, SHUT_WR);
+      recv(socket->descriptor, NULL, INT32_MAX, MSG_TRUNC);
+    }
+    descriptor_close(&socket->descriptor);
+    free(socket->ahead);
+  }
+  link->network->connected -= link->phase == PHASE_CONNECTED;
+  link->phase = PHASE_CLOSED;
+  frames_discard(link);
+  free(link->sockets);
+  free(link->notices_out.bytes);
+  free(link->notice);
+  link->sockets = NULL;
+  link->notice = NULL;
+  link->notices_out = (byte_queue){0};
+  link_update(link);
+}
+
+static int next_notice(link_end *base, void *notice) {
+  tcp_link *link = tcp_of(base);
+  int length = link->phase == PHASE_CONNECTED                       ? notices_next(link, notice)
+               : link->phase == PHASE_CONNECTING && link->abandoned ? NOTICE_CLOSED
+                                                                    : NOTICE_NONE;
+  if (length == NOTICE_CLOSED)
+    hang_up(link);
+  link_update(link);
+  return length;
+}
+
+/* What the peer's kernel has not acknowledged could be lost in a reset. */
+static bool has_backlog(link_end *base) {
+  tcp_link *link = tcp_of(base);
+  if (link->notices_out.begin < link->notices_out.end || base->dispatched < base->committed)
+    return true;
+  for (int i = 0, unacknowledged = 0; link->phase == PHASE_CONNECTED && i < socket_count(link); i++)
+    if (ioctl(link->sockets[i].descriptor, SIOCOUTQ, &unacknowledged) == 0 && unacknowledged > 0)
+      return true;
+  return false;
+}
+
+static plait_status attach(link_end *base, int poller, void *token) {
+  (void)poller;
+  tcp_of(base)->token = token;
+  return PLAIT_OK;
+}
+
+/* The network arms all lanes at once, and the kernel wakes the peer. */
+static void arm(link_end *link, bool wants_room) { (void)link, (void)wants_room; }
+static void nothing(link_end *link) { (void)link; }
+
+static void close_link(link_end *base) {
+  tcp_link *link = tcp_of(base);
+  hang_up(link);
+  link->network->links[link->peer] = NULL;
+  free(link->breakage);
+  free(link);
+}
+
+static const link_class tcp_class = {
+    .open = link_open,
+    .reserve = frames_reserve,
+    .commit = frames_commit,
+    .receive = frames_receive,
+    .release = frames_release,
+    .send = frames_send,
+    .aim = frames_aim,
+    .arm = arm,
+    .disarm = nothing,
+    .wake = nothing,
+    .attach = attach,
+    .notify = notices_send,
+    .next_notice = next_notice,
+    .has_backlog = has_backlog,
+    .close = close_link,
+};
+
+plait_status tcp_link_create(network *base, int peer, const address_list *addresses, link_end **created) {
+  if (addresses->count < 1 || addresses->count > MAX_ADDRESSES)
+    return error_set(PLAIT_ERROR_SYSTEM, "rank %d has published %d addresses", peer, addresses->count);
+  tcp_link *link = malloc(sizeof *link);
+  if (!link)
+    return error_no_memory();
+  *link = (tcp_link){.base = {&tcp_class, TCP_SLOT_BYTES},
+                     .watched = WATCHED_NOTICES,
+                     .network = container_of(base, tcp_network, base),
+                     .peer = peer,
+                     .addresses = *addresses};
+  link->network->links[peer] = link;
+  *created = &link->base;
+  return PLAIT_OK;
+}

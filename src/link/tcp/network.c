@@ -1,0 +1,150 @@
+/* What a rank's TCP links share: listeners, pollers and spare slots. */
+#include "base/error.h"
+#include "base/process.h"
+#include "link/tcp/state.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include <sys/epoll.h>
+
+/* Up to this many lanes, trying to read each is quicker than asking epoll first. */
+enum { FEW_LANES = 2, EVENTS = 64 };
+
+static tcp_network *network_of(network *base) { return container_of(base, tcp_network, base); }
+
+char *slot_take(tcp_network *network, size_t bytes) {
+  if (bytes < LARGE_FRAME_BYTES)
+    return malloc(sizeof(frame_head) + bytes);
+  return network->spare_count ? network->spare_slots[--network->spare_count]
+                              : malloc(sizeof(frame_head) + TCP_SLOT_BYTES);
+}
+
+void slot_give(tcp_network *network, char *slot, size_t bytes) {
+  if (slot && bytes >= LARGE_FRAME_BYTES && network->spare_count < SPARE_SLOTS)
+    network->spare_slots[network->spare_count++] = slot;
+  else
+    free(slot);
+}
+
+static plait_status attach(network *base, int poller, void *token) {
+  tcp_network *network = network_of(base);
+  network->poller = poller;
+  if (epoll_ctl(poller, EPOLL_CTL_ADD, network->control, &(struct epoll_event){EPOLLIN, {.ptr = token}}) ||
+      epoll_ctl(poller, EPOLL_CTL_ADD, network->lanes, &(struct epoll_event){0, {.ptr = NULL}}))
+    return error_from_errno("watch the network");
+  return PLAIT_OK;
+}
+
+static void take_error(tcp_link *link) {
+  int number = 0;
+  getsockopt(link->sockets[NOTICE_SOCKET].descriptor, SOL_SOCKET, SO_ERROR, &number, &(socklen_t){sizeof number});
+  /* EPIPE is a reset that came after the peer had closed in good order. */
+  if (number && number != EPIPE)
+    link_break_with(link, number);
+}
+
+/* One event at a time, since handling one may free what the next points to. */
+static void *next_news(network *base) {
+  tcp_network *network = network_of(base);
+  for (struct epoll_event event; epoll_wait(network->control, &event, 1, 0) == 1;) {
+    watched *watched = event.data.ptr;
+    tcp_link *link = NULL;
+    if (*watched == WATCHED_LISTENER) {
+      handshake_accept(network, container_of(watched, listener, watched));
+    } else if (*watched == WATCHED_HANDSHAKE) {
+      link = handshake_continue(event.data.ptr);
+    } else {
+      link = container_of(watched, tcp_link, watched);
+      if (event.events & EPOLLERR)
+        take_error(link);
+      notices_flush(link);
+    }
+    if (link)
+      return link->token;
+  }
+  return NULL;
+}
+
+static void poll_lanes(network *base) {
+  tcp_network *network = network_of(base);
+  network->reads_blindly = network->connected * network->options.sockets <= FEW_LANES;
+  if (network->reads_blindly && !network->armed)
+    return;
+  struct epoll_event events[EVENTS];
+  for (int count = EVENTS; count == EVENTS;) {
+    count = epoll_wait(network->lanes, events, EVENTS, 0);
+    for (int i = 0; i < count; i++)
+      ((tcp_socket *)events[i].data.ptr)->readable = true;
+  }
+}
+
+static void arm(network *base, bool armed) {
+  tcp_network *network = network_of(base);
+  network->armed = armed;
+  epoll_ctl(network->poller, EPOLL_CTL_MOD, network->lanes, &(struct epoll_event){armed ? EPOLLIN : 0, {.ptr = NULL}});
+}
+
+static void close_network(network *base) {
+  tcp_network *network = network_of(base);
+  handshakes_end(network);
+  for (int i = 0; i < MAX_ADDRESSES; i++)
+    descriptor_close(&network->listeners[i].socket);
+  descriptor_close(&network->control);
+  descriptor_close(&network->lanes);
+  while (network->spare_count > 0)
+    free(network->spare_slots[--network->spare_count]);
+  free(network->links);
+  free(network);
+}
+
+static const network_class tcp_network_class = {attach, next_news, poll_lanes, arm, close_network};
+
+static plait_status listen_at(tcp_network *network, listener *listener, address *address) {
+  char text[ADDRESS_TEXT_BYTES];
+  socklen_t length = address_length(address);
+  struct epoll_event event = {EPOLLIN | EPOLLET, {.ptr = &listener->watched}};
+  listener->socket = descriptor_open(socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (listener->socket >= 0 && !bind(listener->socket, &address->any, length) && !listen(listener->socket, SOMAXCONN) &&
+      !getsockname(listener->socket, &address->any, &length) &&
+      !epoll_ctl(network->control, EPOLL_CTL_ADD, listener->socket, &event))
+    return PLAIT_OK;
+  int number = errno;
+  descriptor_close(&listener->socket);
+  address_text(address, text);
+  errno = number;
+  return error_from_errno("listen at %s", text);
+}
+
+static plait_status start(tcp_network *network, address_list *addresses) {
+  if (!(network->links = calloc((size_t)network->options.size, sizeof(tcp_link *))))
+    return error_no_memory();
+  if ((network->control = descriptor_open(epoll_create1(EPOLL_CLOEXEC))) < 0 ||
+      (network->lanes = descriptor_open(epoll_create1(EPOLL_CLOEXEC))) < 0)
+    return error_from_errno("watch the network");
+  plait_status status = error_set(PLAIT_ERROR_SETTING, "this host has no address; set PLAIT_INTERFACE");
+  int kept = 0;
+  for (int i = 0; i < addresses->count; i++) {
+    addresses->addresses[kept] = addresses->addresses[i];
+    status = listen_at(network, &network->listeners[kept], &addresses->addresses[kept]);
+    kept += !status;
+  }
+  addresses->count = kept;
+  return kept ? PLAIT_OK : status;
+}
+
+plait_status tcp_listen(const tcp_options *options, address_list *addresses, network **created) {
+  tcp_network *network = malloc(sizeof *network);
+  if (!network)
+    return error_no_memory();
+  *network = (tcp_network){.base = {&tcp_network_class}, .options = *options, .control = -1, .lanes = -1};
+  list_init(&network->strangers);
+  for (int i = 0; i < MAX_ADDRESSES; i++)
+    network->listeners[i] = (listener){WATCHED_LISTENER, -1};
+  plait_status status = start(network, addresses);
+  if (status)
+    close_network(&network->base);
+  else
+    *created = &network->base;
+  return status;
+}

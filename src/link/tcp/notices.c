@@ -1,0 +1,100 @@
+/* Notices on a link's own socket, and the link's end. A notice says how many frames went before it, and waits for them.
+ */
+#include "link/tcp/state.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+void notices_flush(tcp_link *link) {
+  byte_queue *out = &link->notices_out;
+  while (link->phase == PHASE_CONNECTED && out->begin < out->end) {
+    ssize_t sent =
+        send(link->sockets[NOTICE_SOCKET].descriptor, out->bytes + out->begin, out->end - out->begin, MSG_NOSIGNAL);
+    if (sent < 0 && (errno == EAGAIN || errno == EINTR))
+      return;
+    if (sent < 0 && errno != EPIPE)
+      link_break_with(link, errno);
+    out->begin = sent < 0 ? out->end : out->begin + (size_t)sent;
+  }
+  if (out->begin == out->end) {
+    free(out->bytes);
+    *out = (byte_queue){0};
+  }
+}
+
+void notices_send(link_end *base, const void *notice, size_t length) {
+  tcp_link *link = tcp_of(base);
+  byte_queue *out = &link->notices_out;
+  notice_header head = {base->committed, length};
+  if (link->phase == PHASE_CLOSED)
+    return;
+  char *larger = realloc(out->bytes, out->end + sizeof head + length);
+  if (!larger) {
+    link->abandoned = true;
+    link_break(link, "this rank has no memory for a notice");
+    return;
+  }
+  out->bytes = larger;
+  memcpy(larger + out->end, &head, sizeof head);
+  memcpy(larger + out->end + sizeof head, notice, length);
+  out->end += sizeof head + length;
+  notices_flush(link);
+}
+
+/* A peer that lives says the same and closes. One that has died closes without a word. */
+void notices_say_broken(tcp_link *link) {
+  if (!link->said_broken)
+    notices_send(&link->base, "", 0);
+  link->said_broken = true;
+}
+
+static void end_notices(tcp_link *link, int number) {
+  link->notices_ended = true;
+  if (number)
+    link_break_with(link, number);
+  /* If only this socket has broken, this makes the peer end its lanes too. */
+  for (int i = 1; i < socket_count(link); i++)
+    shutdown(link->sockets[i].descriptor, SHUT_WR);
+}
+
+static bool read_until(tcp_link *link, char *part, size_t before, size_t length) {
+  while (link->notice_done < before + length && !link->notices_ended) {
+    size_t done = link->notice_done - before;
+    ssize_t got = recv(link->sockets[NOTICE_SOCKET].descriptor, part + done, length - done, 0);
+    if (got < 0 && errno == EAGAIN)
+      return false;
+    if (got > 0)
+      link->notice_done += (size_t)got;
+    else if (got == 0 || errno != EINTR)
+      end_notices(link, got ? errno : 0);
+  }
+  return link->notice_done >= before + length;
+}
+
+static bool read_notice(tcp_link *link) {
+  const notice_header *head = &link->notice_head;
+  if (!read_until(link, (char *)&link->notice_head, 0, sizeof *head))
+    return false;
+  if (head->length > 0 && head->length <= LINK_NOTICE_BYTES && (link->notice || (link->notice = malloc(head->length))))
+    return read_until(link, link->notice, sizeof *head, head->length);
+  char text[ADDRESS_TEXT_BYTES];
+  notices_say_broken(link);
+  link->abandoned = true;
+  link_break(link, "a connection to %s broke", address_text(link->addresses.addresses, text));
+  return false;
+}
+
+int notices_next(tcp_link *link, void *notice) {
+  bool whole = read_notice(link), frames_ended = link->lanes_ended || link->abandoned;
+  link->notice_waits = whole && link->received < link->notice_head.frames_before && !frames_ended;
+  if (!whole)
+    return link->abandoned || (link->notices_ended && frames_ended) ? NOTICE_CLOSED : NOTICE_NONE;
+  if (link->notice_waits)
+    return NOTICE_NONE;
+  memcpy(notice, link->notice, link->notice_head.length);
+  free(link->notice);
+  link->notice = NULL;
+  link->notice_done = 0;
+  return (int)link->notice_head.length;
+}

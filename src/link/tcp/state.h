@@ -1,0 +1,137 @@
+/* The insides of TCP links. A link has one socket for notices, on which the engine's thread always listens, and one or
+ * more lanes for frames, on which it listens only while calls wait. Both sides move to the next lane after each large
+ * frame, so frames keep their order. All ranks of a job have the same byte order; the roster's version sees to that. */
+#ifndef PLAIT_LINK_TCP_STATE_H
+#define PLAIT_LINK_TCP_STATE_H
+
+#include "base/list.h"
+#include "link/tcp/tcp.h"
+
+enum { NOTICE_SOCKET = 0, READ_AHEAD_BYTES = 17 << 10, LARGE_FRAME_BYTES = 32 << 10, SPARE_SLOTS = 16 };
+
+/* What an epoll event points to. */
+typedef enum watched { WATCHED_LISTENER, WATCHED_HANDSHAKE, WATCHED_NOTICES } watched;
+
+typedef struct tcp_link tcp_link;
+typedef struct handshake handshake;
+
+typedef struct listener {
+  watched watched;
+  int socket;
+} listener;
+
+typedef struct tcp_network {
+  network base;
+  tcp_options options;
+  listener listeners[MAX_ADDRESSES];
+  tcp_link **links; /* by rank */
+  int control;      /* epoll: listeners, handshakes and notice sockets */
+  int lanes;        /* epoll: the lanes */
+  int poller, connected;
+  bool armed, reads_blindly;
+  list strangers; /* accepted handshakes, oldest first */
+  int stranger_count;
+  void *spare_slots[SPARE_SLOTS];
+  int spare_count;
+  char failure[160];
+} tcp_network;
+
+typedef struct tcp_socket {
+  int descriptor;
+  handshake *dialling;
+  bool readable; /* as far as the lanes' epoll has said */
+  char *ahead;   /* read but not yet taken: from begin to end */
+  size_t begin, end;
+} tcp_socket;
+
+typedef struct frame_head {
+  frame frame;
+  uint64_t length;
+} frame_head;
+
+typedef struct notice_header {
+  uint64_t frames_before;
+  uint64_t length; /* 0: no notice, but word that a lane has broken */
+} notice_header;
+
+typedef struct byte_queue {
+  char *bytes;
+  size_t begin, end;
+} byte_queue;
+
+typedef enum link_phase { PHASE_UNUSED, PHASE_CONNECTING, PHASE_CONNECTED, PHASE_CLOSED } link_phase;
+
+struct tcp_link {
+  link_end base;
+  watched watched;
+  tcp_network *network;
+  void *token;
+  int peer;
+  link_phase phase;
+  address_list addresses;
+  tcp_socket *sockets; /* NOTICE_SOCKET, then the lanes; from when it is opened */
+
+  /* At most one frame is on its way out. */
+  int out_lane;
+  byte_queue out; /* a slot, from reserve until the frame has gone */
+  size_t out_length;
+
+  /* And at most one on its way in. */
+  int in_lane;
+  uint64_t received;
+  bool in_frame, in_slot;
+  char in_bytes[LINK_INLINE_BYTES];
+  frame_head in_head;
+  char *in_target;
+  size_t in_done;
+  frame_head aim;
+  void *aim_target;
+
+  byte_queue notices_out;
+  notice_header notice_head;
+  char *notice;
+  size_t notice_done; /* of the head and the body together */
+  bool notice_waits;
+
+  bool lanes_ended, notices_ended, said_broken;
+  bool abandoned; /* nothing more will come, so nothing is waited for */
+  char *breakage;
+};
+
+static inline tcp_link *tcp_of(link_end *link) { return container_of(link, tcp_link, base); }
+static inline int socket_count(const tcp_link *link) { return 1 + link->network->options.sockets; }
+
+/* network.c */
+char *slot_take(tcp_network *network, size_t bytes); /* room for a frame_head and that payload */
+void slot_give(tcp_network *network, char *slot, size_t bytes);
+
+/* link.c */
+void link_update(tcp_link *link); /* of restless */
+void link_break(tcp_link *link, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void link_break_with(tcp_link *link, int number);           /* the notice socket's errno */
+void link_adopt(tcp_link *link, int index, int descriptor); /* a socket whose handshake is done */
+void link_open(link_end *link);
+
+/* handshake.c */
+void handshake_dial(tcp_link *link, int index);
+void handshake_accept(tcp_network *network, const listener *listener);
+tcp_link *handshake_continue(handshake *handshake); /* gives a link that it has changed, or NULL */
+void handshake_end(handshake *handshake);
+void handshakes_end(tcp_network *network);
+
+/* frames.c */
+void *frames_reserve(link_end *link, size_t length, const arrival *reusable);
+void frames_commit(link_end *link, const frame *frame, size_t length, arrival *reusable);
+void frames_send(link_end *link, const frame *frame, const void *payload, size_t length);
+bool frames_receive(link_end *link, arrival *arrival);
+void frames_release(link_end *link, arrival *arrival);
+void frames_aim(link_end *link, const frame *frame, void *target, size_t length);
+void frames_discard(tcp_link *link);
+
+/* notices.c */
+void notices_send(link_end *link, const void *notice, size_t length);
+void notices_flush(tcp_link *link);
+void notices_say_broken(tcp_link *link);
+int notices_next(tcp_link *link, void *notice); /* NOTICE_CLOSED: the link can close */
+
+#endif
