@@ -25,13 +25,28 @@ const plait_setting *plait_setting_at(int index) {
   return index >= 0 && index < SETTINGS_COUNT ? &settings[index].description : NULL;
 }
 
-static bool is_blank(const char *typed) { return !typed || !typed[strspn(typed, " \t\r\n")]; }
+const char *settings_trim(const char *typed, size_t *length) {
+  static const char blanks[] = " \t\r\n";
+  for (; *length > 0 && strchr(blanks, *typed); --*length)
+    typed++;
+  while (*length > 0 && strchr(blanks, typed[*length - 1]))
+    --*length;
+  return typed;
+}
+
+const char *settings_unless_blank(const char *typed) {
+  size_t length = typed ? strlen(typed) : 0;
+  settings_trim(typed, &length);
+  return length > 0 ? typed : NULL;
+}
+
+const char *settings_variable(const char *name) { return settings_unless_blank(getenv(name)); }
 
 static plait_status fill(const setting *setting, void *field) {
-  const char *typed = getenv(setting->description.variable);
-  if (is_blank(typed))
+  const char *typed = settings_variable(setting->description.variable);
+  if (!typed)
     typed = setting->description.default_value;
-  if (is_blank(typed))
+  if (!*typed)
     return PLAIT_OK;
   switch (setting->kind) {
   case SETTING_COUNT:

@@ -9,8 +9,8 @@
   X(rank, COUNT, "PLAIT_RANK", "", "This process's rank, from 0. The launcher sets it.")                               \
   X(size, COUNT, "PLAIT_SIZE", "", "The number of ranks in the job. The launcher sets it.")                            \
   X(rendezvous, TEXT, "PLAIT_RENDEZVOUS", "",                                                                          \
-    "Where the ranks meet: local:NAME, with up to 64 characters that no other running job uses. The launcher sets "    \
-    "it.")                                                                                                             \
+    "Where the ranks meet, if not where the launcher says: tcp:HOST:PORT on rank 0's host, or local:NAME with up to "  \
+    "64 characters that no other running job uses.")                                                                   \
   X(timeout, TIME, "PLAIT_TIMEOUT", "10min", "How long start-up, and each call, may take.")                            \
   X(linger, TIME, "PLAIT_LINGER", "3s", "How long unfinished work may run on when its group is destroyed.")            \
   X(spin, TIME, "PLAIT_SPIN", "2ms", "How long a blocked caller polls, mostly yielding its CPU, before it sleeps.")    \
@@ -24,7 +24,7 @@
   X(interface, TEXT, "PLAIT_INTERFACE", "auto",                                                                        \
     "The network interfaces for TCP, by prefix: eth1, eth1,eth2, ^lo (all but) or =eth1 (exactly). auto: the one "     \
     "that reaches the rendezvous.")                                                                                    \
-  X(secret, TEXT, "PLAIT_SECRET", "", "A text that every rank knows and strangers do not.")                            \
+  X(secret, TEXT, "PLAIT_SECRET", "", "A text that every rank knows and strangers do not. Its letter case matters.")   \
   X(host, TEXT, "PLAIT_HOST", "",                                                                                      \
     "Ranks with different values count as being on different hosts. plait run --hosts sets it.")                       \
   X(heartbeat, TIME, "PLAIT_HEARTBEAT", "30s",                                                                         \
@@ -36,6 +36,13 @@
 
 /* Gives options in which only the settings without a default can still be unset. options may be NULL. */
 plait_status settings_resolve(const plait_options *options, plait_options *resolved);
+
+/* Both give NULL for what is unset or blank. */
+const char *settings_variable(const char *name);
+const char *settings_unless_blank(const char *typed);
+
+/* Narrows a stretch of text to what lies between its leading and trailing white space. */
+const char *settings_trim(const char *typed, size_t *length);
 
 /* Copies a caller's size-tagged struct over one that holds the defaults. */
 plait_status settings_copy_options(const void *given, void *defaults, size_t first_size, const char *type_name);

@@ -1,30 +1,48 @@
-/* Unix sockets, and descriptors passed over them. */
+/* Opens sockets, and passes descriptors over them. */
 #include "base/socket.h"
 
 #include "base/process.h"
 
 #include <errno.h>
+#include <netinet/tcp.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-static int open_named(int type, const char *name, bool listening) {
-  struct sockaddr_un address = {.sun_family = AF_UNIX};
-  int length = snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "plait/%s", name);
-  socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
-  int descriptor = descriptor_open(socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+static int open_at(int type, const struct sockaddr *address, socklen_t size, bool listening) {
+  int descriptor = descriptor_open(socket(address->sa_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (descriptor < 0)
     return -1;
-  struct sockaddr *generic = (struct sockaddr *)&address;
-  if (listening ? bind(descriptor, generic, size) || listen(descriptor, SOMAXCONN)
-                : connect(descriptor, generic, size)) {
+  if (address->sa_family != AF_UNIX) {
+    setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+  }
+  if (address->sa_family == AF_INET6)
+    setsockopt(descriptor, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
+  if (listening ? bind(descriptor, address, size) || listen(descriptor, SOMAXCONN)
+                : connect(descriptor, address, size) && errno != EINPROGRESS) {
     int number = errno;
     descriptor_close(&descriptor);
     errno = number;
   }
   return descriptor;
+}
+
+static int open_named(int type, const char *name, bool listening) {
+  struct sockaddr_un address = {.sun_family = AF_UNIX};
+  int length = snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "plait/%s", name);
+  socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+  return open_at(type, (struct sockaddr *)&address, size, listening);
+}
+
+int socket_listen_tcp(const address *address) {
+  return open_at(SOCK_STREAM, &address->any, address_length(address), true);
+}
+
+int socket_connect_tcp(const address *address) {
+  return open_at(SOCK_STREAM, &address->any, address_length(address), false);
 }
 
 int socket_listen(int type, const char *name) { return open_named(type, name, true); }

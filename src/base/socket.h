@@ -1,6 +1,8 @@
-/* Non-blocking Unix sockets in the abstract namespace, which leaves no file behind. */
+/* Non-blocking sockets: TCP, and Unix sockets in the abstract namespace, which leaves no file behind. */
 #ifndef PLAIT_BASE_SOCKET_H
 #define PLAIT_BASE_SOCKET_H
+
+#include "base/address.h"
 
 #include <stddef.h>
 #include <sys/socket.h>
@@ -11,6 +13,11 @@ enum { SOCKET_NAME_BYTES = 65, SOCKET_MAX_PASSED = 2 };
 int socket_listen(int type, const char *name);
 int socket_connect(int type, const char *name);
 int socket_accept(int listener);
+
+/* Likewise, with Nagle's delay off. A listener at the IPv6 wildcard takes IPv4 too. A connection is only begun: it has
+ * ended, well or with SO_ERROR, when the socket is writable. */
+int socket_listen_tcp(const address *address);
+int socket_connect_tcp(const address *address);
 
 /* One message with count descriptors. A message that lacks them is received with errno EPROTO, or EMFILE if this
  * process had no room for them. */

@@ -1,130 +1,181 @@
-/* Chooses where the ranks meet, and swaps their cards there. */
+/* Swaps cards wherever the ranks meet. Each card travels under a seal, by which the ranks also agree on the job's
+ * secret and learn which way the others are. */
 #include "control/rendezvous.h"
 
-#include "base/error.h"
-#include "base/socket.h"
-#include "control/hosted_store.h"
+#include "base/settings.h"
+#include "control/interfaces.h"
+#include "control/itinerary.h"
+#include "control/own_store.h"
 #include "control/roster.h"
+#include "control/secret.h"
 
 #include <arpa/inet.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 
-#define REFUSE(...) error_set(PLAIT_ERROR_SETTING, __VA_ARGS__)
+#define SEAL_PURPOSE "card"
+/* How long the hosted store stays for ranks that have not read the outcome. Only a stopped rank uses this up. */
+#define PARTING_AFTER_SUCCESS 10.0
+#define PARTING_AFTER_FAILURE 0.5
+
+typedef struct envelope {
+  digest proof; /* of PLAIT_SECRET and the rest; zeros without that setting */
+  digest random;
+  int32_t rank;
+  address reach; /* the rank's address toward the rendezvous, or AF_UNSPEC */
+  char card[MAX_CARD_BYTES];
+} envelope;
+
+_Static_assert(sizeof(envelope) <= ROSTER_CARD_BYTES, "an envelope fits in a roster");
 
 struct rendezvous {
-  int rank, size, exchanges;
-  patience *patience;
-  bool hosted;
-  plait_store store;
-  digest secret;
+  itinerary itinerary;
+  const char *secret, *interface;
+  roster roster;
+  own_store own_store;
+  bool failed;
+  digest seed;   /* this rank's random bytes; after the first exchange, rank 0's */
+  address reach; /* after the first exchange, corrected by the others' */
 };
 
-static plait_status check_place_in_job(plait_options *options) {
-  if (options->rank < 0 && options->size <= 1 && !options->store) {
-    options->rank = 0;
-    options->size = options->size < 0 ? 1 : options->size;
-  }
-  if (options->rank < 0 || options->size < 0)
-    return REFUSE("%s is not set, as a variable or an option; a job needs both PLAIT_RANK and PLAIT_SIZE",
-                  options->rank < 0 ? "PLAIT_RANK" : "PLAIT_SIZE");
-  if (options->size < 1 || options->size > MAX_RANKS)
-    return REFUSE("PLAIT_SIZE: %d is not from 1 to %d", options->size, MAX_RANKS);
-  if (options->rank >= options->size)
-    return REFUSE("PLAIT_RANK: %d is not from 0 to %d, in a job of %d", options->rank, options->size - 1,
-                  options->size);
-  if (options->store && (!options->store->set || !options->store->get))
-    return error_set(PLAIT_ERROR_ARGUMENT, "the store's %s function is NULL", options->store->set ? "get" : "set");
-  if (options->store)
-    return PLAIT_OK;
-  if (!options->rendezvous && options->size > 1)
-    return REFUSE("a job of %d ranks needs a store or PLAIT_RENDEZVOUS; `plait run` provides one", options->size);
-  char name[SOCKET_NAME_BYTES];
-  return options->rendezvous ? hosted_store_name(options->rendezvous, name) : PLAIT_OK;
+plait_status rendezvous_check(const plait_options *options) {
+  itinerary itinerary;
+  plait_status status = itinerary_find(options, NULL, &itinerary);
+  return status ? status : interfaces_check(options->interface);
 }
 
-plait_status rendezvous_check(const plait_options *options) {
-  plait_options copy = *options;
-  return check_place_in_job(&copy);
+static plait_status explain(rendezvous *self, plait_status status) {
+  self->failed = status != PLAIT_OK;
+  if (status != PLAIT_ERROR_TIMEOUT || !self->own_store.explain)
+    return status;
+  text message = {0};
+  text_add(&message, "%s", plait_last_error());
+  self->own_store.explain(self->own_store.store.context, &message);
+  return error_set(status, "%s", message.chars);
+}
+
+static plait_status open_store(rendezvous *self, patience *patience) {
+  const itinerary *itinerary = &self->itinerary;
+  if (itinerary->meeting == MEET_AT_AGENT)
+    return agent_store_open(&itinerary->place, patience, &self->own_store);
+  if (itinerary->meeting != MEET_AT_HOSTED_STORE)
+    return PLAIT_OK;
+  self->roster.exclusive = itinerary->place.kind == PLACE_TCP;
+  if (itinerary->rank == 0)
+    return store_server_open(&itinerary->place, self->secret, itinerary->size, &self->own_store);
+  plait_status status = store_client_open(&itinerary->place, self->secret, patience, &self->own_store);
+  return status == PLAIT_ERROR_TIMEOUT ? error_set(status, "%s: rank 0 has not joined", plait_last_error()) : status;
+}
+
+static address find_reach(const rendezvous *self) {
+  const itinerary *itinerary = &self->itinerary;
+  if (itinerary->meeting == MEET_NOBODY || itinerary->place.kind == PLACE_LOCAL)
+    return (address){.v4 = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}}};
+  if (self->own_store.reach.any.sa_family != AF_UNSPEC || itinerary->place.kind == PLACE_NONE)
+    return self->own_store.reach;
+  address reach = place_reach(&itinerary->place);
+  /* Ranks of many hosts can meet at a bulletin whatever a left-over MASTER_ADDR says. */
+  return itinerary->meeting == MEET_AT_BULLETIN && !interfaces_is_outward(&reach) ? (address){0} : reach;
 }
 
 plait_status rendezvous_open(plait_options *options, patience *patience, rendezvous **opened) {
   *opened = NULL;
-  plait_status status = check_place_in_job(options);
-  if (status)
-    return status;
-  rendezvous *self = malloc(sizeof *self);
+  rendezvous *self = calloc(1, sizeof *self);
   if (!self)
     return error_no_memory();
-  *self =
-      (rendezvous){options->rank, options->size, .patience = patience, .hosted = !options->store && options->size > 1};
-  if (options->store)
-    self->store = *options->store;
-  if (getentropy(&self->secret, sizeof self->secret))
-    status = error_from_errno("get random bytes");
-  else if (self->hosted)
-    status = hosted_store_open(options->rendezvous, self->rank, patience, &self->store);
-  if (status)
-    free(self);
-  else
-    *opened = self;
-  return status;
-}
-
-/* Each exchange has keys of its own. */
-static plait_status set(void *context, const char *key, const void *value, size_t length) {
-  rendezvous *self = context;
-  char own[60];
-  (void)snprintf(own, sizeof own, "%s/%d", key, self->exchanges);
-  return self->store.set(self->store.context, own, value, length);
-}
-
-static plait_status get(void *context, const char *key, void *value, size_t capacity, size_t *length) {
-  rendezvous *self = context;
-  char own[60];
-  (void)snprintf(own, sizeof own, "%s/%d", key, self->exchanges);
-  return self->store.get(self->store.context, own, value, capacity, length);
-}
-
-static plait_status exchange(rendezvous *self, const void *own_card, size_t card_bytes, void *cards) {
-  self->exchanges++;
-  return roster_exchange(&(plait_store){self, set, get}, self->rank, self->size, own_card, card_bytes, cards,
-                         self->patience);
-}
-
-static plait_status agree_on_secret(rendezvous *self) {
-  digest *secrets = calloc((size_t)self->size, sizeof *secrets);
-  plait_status status = secrets ? exchange(self, &self->secret, sizeof *secrets, secrets) : error_no_memory();
+  self->secret = settings_unless_blank(options->secret);
+  self->interface = options->interface;
+  plait_status status = itinerary_find(options, patience, &self->itinerary);
+  self->roster = (roster){options->store ? options->store : &self->own_store.store, .rank = self->itinerary.rank,
+                          .size = self->itinerary.size, .patience = patience};
   if (!status)
-    self->secret = secrets[0];
-  free(secrets);
-  return status;
+    status = secret_random(&self->seed);
+  if (!status)
+    status = explain(self, open_store(self, patience));
+  if (status) {
+    rendezvous_close(self);
+    return status;
+  }
+  self->reach = find_reach(self);
+  options->rank = self->itinerary.rank;
+  options->size = self->itinerary.size;
+  *opened = self;
+  return PLAIT_OK;
+}
+
+static plait_status check_seal(const rendezvous *self, int rank, const envelope *envelope, size_t bytes) {
+  bool sealed = memcmp(&envelope->proof, &(digest){0}, sizeof(digest)) != 0, valid = !sealed && !self->secret;
+  plait_status status = sealed && self->secret ? secret_check(self->secret, SEAL_PURPOSE, &envelope->random,
+                                                              bytes - sizeof(digest), &envelope->proof, &valid)
+                                               : PLAIT_OK;
+  if (status || (valid && envelope->rank == rank))
+    return status;
+  return error_set(PLAIT_ERROR_SETTING, "PLAIT_SECRET is %s on rank %d and %s on rank %d; it must be the same on all",
+                   self->secret ? "set" : "not set", self->roster.rank,
+                   !sealed        ? "not set"
+                   : self->secret ? "different"
+                                  : "set",
+                   rank);
+}
+
+/* A rank on the rendezvous's own host may have found only loopback. Then the way to a rank elsewhere counts. */
+static void learn_from(rendezvous *self, const envelope *envelope) {
+  if (envelope->rank == 0)
+    self->seed = envelope->random;
+  const address *other = &envelope->reach;
+  if (interfaces_is_outward(&self->reach) ||
+      !(interfaces_is_outward(other) || (self->reach.any.sa_family == AF_UNSPEC && other->any.sa_family != AF_UNSPEC)))
+    return;
+  address source = interfaces_source_toward(&other->any, address_length(other));
+  if (source.any.sa_family != AF_UNSPEC)
+    self->reach = source;
+}
+
+static plait_status swap_envelopes(rendezvous *self, const envelope *own, size_t bytes, char *all) {
+  switch (self->itinerary.meeting) {
+  case MEET_NOBODY:
+    memcpy(all, own, bytes);
+    return PLAIT_OK;
+  case MEET_AT_BULLETIN:
+    return bulletin_exchange(self->roster.patience, own, bytes, all);
+  default:
+    return roster_exchange(&self->roster, own, bytes, all);
+  }
 }
 
 plait_status rendezvous_exchange(rendezvous *self, const void *own_card, size_t card_bytes, void *cards) {
-  if (self->size == 1) {
-    memcpy(cards, own_card, card_bytes);
-    return PLAIT_OK;
+  size_t bytes = offsetof(envelope, card) + card_bytes;
+  envelope envelope = {.random = self->seed, .rank = self->roster.rank, .reach = self->reach};
+  memcpy(envelope.card, own_card, card_bytes);
+  char *all = calloc((size_t)self->roster.size, bytes);
+  plait_status status = all ? PLAIT_OK : error_no_memory();
+  if (!status && self->secret)
+    status = secret_prove(self->secret, SEAL_PURPOSE, &envelope.random, bytes - sizeof(digest), &envelope.proof);
+  if (!status)
+    status = explain(self, swap_envelopes(self, &envelope, bytes, all));
+  for (int rank = 0; rank < self->roster.size && !status; rank++) {
+    memcpy(&envelope, all + (size_t)rank * bytes, bytes);
+    memcpy((char *)cards + (size_t)rank * card_bytes, envelope.card, card_bytes);
+    status = check_seal(self, rank, &envelope, bytes);
+    if (!status && self->roster.round == 0)
+      learn_from(self, &envelope);
   }
-  plait_status status = self->exchanges ? PLAIT_OK : agree_on_secret(self);
-  return status ? status : exchange(self, own_card, card_bytes, cards);
+  self->roster.round++;
+  free(all);
+  return status;
 }
 
 plait_status rendezvous_secret(rendezvous *self, digest *secret) {
-  *secret = self->secret;
-  return PLAIT_OK;
+  *secret = self->seed;
+  return self->secret ? secret_prove(self->secret, "job", &self->seed, sizeof self->seed, secret) : PLAIT_OK;
 }
 
 plait_status rendezvous_addresses(rendezvous *self, address_list *addresses) {
-  (void)self;
-  *addresses = (address_list){1, {{.v4 = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}}}}};
-  return PLAIT_OK;
+  return interfaces_choose(self->interface, &self->reach, addresses);
 }
 
 void rendezvous_close(rendezvous *self) {
-  if (self && self->hosted)
-    hosted_store_close(&self->store, self->rank);
+  if (self && self->own_store.close)
+    self->own_store.close(self->own_store.store.context, self->failed ? PARTING_AFTER_FAILURE : PARTING_AFTER_SUCCESS);
   free(self);
 }

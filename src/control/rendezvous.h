@@ -8,6 +8,9 @@
 
 #include <plait/group.h>
 
+/* Covers everything that ranks exchange. */
+enum { PROTOCOL_VERSION = 2 };
+
 enum { MAX_RANKS = 1 << 16, MAX_CARD_BYTES = 512 };
 
 typedef struct rendezvous rendezvous;

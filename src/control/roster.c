@@ -1,55 +1,63 @@
 /* Gathers cards at rank 0, in a way that what earlier jobs left in the store cannot disturb.
  *
- * Rank 0 publishes a roster with a fresh challenge. Each rank answers whichever challenge it sees with an entry that
- * has a fresh nonce. Rank 0 takes only entries with its challenge, and a rank believes only a roster with its nonce. */
+ * Rank 0 opens a call with a fresh challenge. Each rank answers whichever open call it sees with an entry that has a
+ * fresh nonce. Rank 0 takes only entries with its challenge, writes the verdict under a key of that challenge, and
+ * closes the call. A rank believes only a verdict with its nonce. It polls nothing but the short call, and reads the
+ * verdict, which grows with the world, once. */
 #include "control/roster.h"
 
 #include "base/clock.h"
 #include "base/text.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 
-/* Covers everything that ranks exchange. The heads of entries and rosters keep their layout across versions. */
-enum { PROTOCOL_VERSION = 1 };
-
-#define ROSTER_KEY "plait/roster"
+#define CALL_KEY "plait/call"
 #define FIRST_PAUSE 0.0002
 #define LONGEST_PAUSE 0.02
+/* Large jobs poll more slowly, so that a store gets a bounded number of requests a second. */
+#define PAUSE_PER_RANK 0.0001
+
+/* The call and the heads of entries and verdicts keep their layout across versions. */
+typedef struct call {
+  uint64_t challenge;
+  int32_t size, round, open;
+  char missing[164]; /* "ranks 1 and 3 of 4 have" */
+} call;
 
 typedef struct entry {
   uint32_t version;
   int32_t size;
-  uint64_t challenge, nonce;
-  char card[MAX_CARD_BYTES];
+  uint64_t challenge, nonce, card_bytes;
+  char card[ROSTER_CARD_BYTES];
 } entry;
 
-typedef struct roster {
-  uint32_t version;
-  int32_t size;
-  uint64_t challenge;
-  int32_t status; /* PLAIT_PENDING while ranks are missing */
-  char refusal[252];
-  uint64_t nonces[]; /* 0 for a missing rank. When the status is PLAIT_OK, the cards follow. */
-} roster;
+_Static_assert(sizeof(entry) <= ROSTER_ENTRY_BYTES, "an entry fits in the hosted store's requests");
+
+enum { REFUSAL_BYTES = 256 };
+
+typedef struct verdict {
+  int32_t status;
+  uint64_t nonces[]; /* 0 for a missing rank. The cards follow; or, after an error, its text stands here. */
+} verdict;
 
 typedef struct exchange {
-  const plait_store *store;
-  int rank, size;
-  size_t card_bytes;
-  patience *patience;
+  roster seat;
   double pause;
   entry own;
-  roster *roster;
+  call call; /* the last one published or seen; its size is 0 before that */
+  verdict *verdict;
 } exchange;
 
-static size_t head_bytes(const exchange *exchange) {
-  return sizeof(roster) + (size_t)exchange->size * sizeof(uint64_t);
-}
 static size_t card_offset(const exchange *exchange, int rank) {
-  return head_bytes(exchange) + (size_t)rank * exchange->card_bytes;
+  return sizeof(verdict) + (size_t)exchange->seat.size * sizeof(uint64_t) + (size_t)rank * exchange->own.card_bytes;
+}
+
+static bool is_late(const exchange *exchange, plait_status status) {
+  return status == PLAIT_ERROR_TIMEOUT && clock_now() >= exchange->seat.patience->deadline;
 }
 
 static plait_status store_result(plait_status status, const char *action, const char *key) {
@@ -61,154 +69,224 @@ static plait_status store_result(plait_status status, const char *action, const 
 }
 
 static plait_status set(const exchange *exchange, const char *key, const void *value, size_t length) {
+  const plait_store *store = exchange->seat.store;
   error_write("%s", "");
-  plait_status status = exchange->store->set(exchange->store->context, key, value, length);
+  plait_status status = store->set(store->context, key, value, length);
   return store_result(status == PLAIT_PENDING ? PLAIT_ERROR_SYSTEM : status, "set", key);
 }
 
-static plait_status get(const exchange *exchange, const char *key, void *value, size_t capacity, size_t *length) {
+/* Gives PLAIT_PENDING for a value that is absent or shorter than least. length may be NULL. */
+static plait_status get(const exchange *exchange, const char *key, void *value, size_t least, size_t capacity,
+                        size_t *length) {
+  const plait_store *store = exchange->seat.store;
+  size_t whole = 0;
   error_write("%s", "");
-  *length = 0;
-  return store_result(exchange->store->get(exchange->store->context, key, value, capacity, length), "get", key);
+  plait_status status = store_result(store->get(store->context, key, value, capacity, &whole), "get", key);
+  if (length)
+    *length = whole;
+  return !status && whole < least ? PLAIT_PENDING : status;
 }
 
-static const char *entry_key(int rank, char key[32]) {
-  (void)snprintf(key, 32, "plait/entry/%d", rank);
+static const char *entry_key(int rank, char key[ROSTER_KEY_BYTES]) {
+  (void)snprintf(key, ROSTER_KEY_BYTES, "plait/entry/%d", rank);
   return key;
 }
 
-static plait_status rest(exchange *exchange) {
-  double pause = exchange->pause;
-  exchange->pause = earlier(pause * 1.25, LONGEST_PAUSE);
-  return patience_poll(exchange->patience, NULL, 0, pause);
+static const char *verdict_key(const exchange *exchange, char key[ROSTER_KEY_BYTES]) {
+  (void)snprintf(key, ROSTER_KEY_BYTES, "plait/verdict/%016" PRIx64, exchange->own.challenge);
+  return key;
 }
 
-static plait_status name_missing(const exchange *exchange) {
-  int *missing = calloc((size_t)exchange->size, sizeof *missing), count = 0;
-  if (!missing)
-    return error_no_memory();
-  for (int rank = 0; rank < exchange->size; rank++)
-    if (!exchange->roster->nonces[rank] && rank != exchange->rank)
-      missing[count++] = rank;
-  text text = {0};
-  text_add_ranks(&text, missing, count ? count : 1); /* with none missing, rank 0 has stalled */
-  free(missing);
-  return error_set(PLAIT_ERROR_TIMEOUT, "timed out after %g s: %s of %d %s not joined", exchange->patience->timeout,
-                   text.chars, exchange->size, count > 1 ? "have" : "has");
+/* Gives PLAIT_PENDING unless the rank has answered this rank's challenge. */
+static plait_status get_entry(const exchange *exchange, int rank, entry *entry) {
+  char key[ROSTER_KEY_BYTES];
+  plait_status status = get(exchange, entry_key(rank, key), entry, offsetof(struct entry, card), sizeof *entry, NULL);
+  return !status && entry->challenge != exchange->own.challenge ? PLAIT_PENDING : status;
+}
+
+static plait_status rest(exchange *exchange) {
+  plait_status status;
+  double end = clock_now() + exchange->pause;
+  exchange->pause = earlier(exchange->pause * 1.25, LONGEST_PAUSE + PAUSE_PER_RANK * exchange->seat.size);
+  do
+    status = patience_poll(exchange->seat.patience, NULL, 0, fdim(end, clock_now()));
+  while (!status && clock_now() < end);
+  return status;
+}
+
+static plait_status blame_missing(const exchange *exchange) {
+  return error_set(PLAIT_ERROR_TIMEOUT, "timed out after %g s: %.*s not joined", exchange->seat.patience->timeout,
+                   (int)sizeof exchange->call.missing, exchange->call.missing);
+}
+
+static plait_status refuse_size(int rank, int size, int first_size) {
+  return error_set(PLAIT_ERROR_SETTING,
+                   "rank %d was told that the job has %d ranks, and rank 0 that it has %d; give all the same "
+                   "WORLD_SIZE or PLAIT_SIZE",
+                   rank, size, first_size);
 }
 
 /* Gives PLAIT_PENDING if the rank has not answered yet. */
 static plait_status admit(exchange *exchange, int rank) {
   entry entry = exchange->own;
-  char key[32];
-  size_t length = sizeof entry;
-  plait_status status = rank ? get(exchange, entry_key(rank, key), &entry, sizeof entry, &length) : PLAIT_OK;
+  plait_status status = rank ? get_entry(exchange, rank, &entry) : PLAIT_OK;
   if (status)
     return status;
-  if (length < offsetof(struct entry, card) || entry.challenge != exchange->own.challenge)
-    return PLAIT_PENDING;
-  exchange->roster->nonces[rank] = entry.nonce;
   if (entry.version != PROTOCOL_VERSION)
     return error_set(PLAIT_ERROR_SETTING, "rank %d speaks protocol %u and rank 0 protocol %d: use one release of plait",
                      rank, entry.version, PROTOCOL_VERSION);
-  if (entry.size != exchange->size)
-    return error_set(PLAIT_ERROR_SETTING, "rank %d was told that the job has %d ranks, and rank 0 that it has %d", rank,
-                     entry.size, exchange->size);
-  memcpy((char *)exchange->roster + card_offset(exchange, rank), entry.card, exchange->card_bytes);
+  if (entry.size != exchange->seat.size)
+    return refuse_size(rank, entry.size, exchange->seat.size);
+  if (entry.card_bytes != exchange->own.card_bytes)
+    return error_set(PLAIT_ERROR_SETTING, "rank %d and rank 0 run different builds: use one release of plait", rank);
+  exchange->verdict->nonces[rank] = entry.nonce;
+  memcpy((char *)exchange->verdict + card_offset(exchange, rank), entry.card, entry.card_bytes);
   return PLAIT_OK;
 }
 
-static plait_status gather(exchange *exchange) {
-  for (int present = 0, published = 0;;) {
-    for (int rank = 0; rank < exchange->size; rank++) {
-      plait_status status = exchange->roster->nonces[rank] ? PLAIT_PENDING : admit(exchange, rank);
-      if (status != PLAIT_OK && status != PLAIT_PENDING)
+static plait_status publish_missing(exchange *exchange, const int *missing, int count) {
+  text text = {0};
+  text_add_ranks(&text, missing, count);
+  (void)snprintf(exchange->call.missing, sizeof exchange->call.missing, "%.140s of %d %s", text.chars,
+                 exchange->seat.size, count > 1 ? "have" : "has");
+  return set(exchange, CALL_KEY, &exchange->call, sizeof exchange->call);
+}
+
+static plait_status gather(exchange *exchange, int *missing) {
+  for (int rank = 0; rank < exchange->seat.size; rank++)
+    missing[rank] = rank;
+  for (int count = exchange->seat.size;;) {
+    int left = 0;
+    for (int i = 0; i < count; i++) {
+      plait_status status = admit(exchange, missing[i]);
+      if (status == PLAIT_PENDING)
+        missing[left++] = missing[i];
+      else if (status)
         return status;
-      present += status == PLAIT_OK;
     }
-    if (present == exchange->size)
+    if (left == 0)
       return PLAIT_OK;
-    plait_status status = present > published ? set(exchange, ROSTER_KEY, exchange->roster, head_bytes(exchange)) : 0;
-    published = present;
-    if (!status)
-      status = rest(exchange);
-    if (status)
-      return status == PLAIT_ERROR_TIMEOUT ? name_missing(exchange) : status;
+    plait_status status = left < count ? publish_missing(exchange, missing, left) : PLAIT_OK;
+    count = left;
+    if (status || (status = rest(exchange)))
+      return status;
   }
+}
+
+static plait_status close_call(exchange *exchange, size_t verdict_bytes) {
+  char key[ROSTER_KEY_BYTES];
+  exchange->call.open = false;
+  plait_status status = set(exchange, verdict_key(exchange, key), exchange->verdict, verdict_bytes);
+  return status ? status : set(exchange, CALL_KEY, &exchange->call, sizeof exchange->call);
 }
 
 static plait_status lead(exchange *exchange) {
-  roster *roster = exchange->roster;
   exchange->own.challenge = exchange->own.nonce;
-  *roster = (struct roster){PROTOCOL_VERSION, exchange->size, exchange->own.challenge, PLAIT_PENDING, ""};
-  plait_status status = gather(exchange);
-  roster->status = (int32_t)(status == PLAIT_ERROR_INTERRUPTED ? PLAIT_ERROR_ABORTED : status);
+  exchange->call = (call){exchange->own.challenge, exchange->seat.size, exchange->seat.round, true, "the others have"};
+  int *missing = calloc((size_t)exchange->seat.size, sizeof *missing);
+  plait_status status = missing ? gather(exchange, missing) : error_no_memory();
+  free(missing);
   if (!status)
-    return set(exchange, ROSTER_KEY, roster, card_offset(exchange, exchange->size));
+    return close_call(exchange, card_offset(exchange, exchange->seat.size));
   text cause = {0};
+  if (is_late(exchange, status))
+    blame_missing(exchange);
   text_add(&cause, "%s", plait_last_error());
-  (void)snprintf(roster->refusal, sizeof roster->refusal, "%.*s", (int)sizeof roster->refusal - 1, cause.chars);
-  set(exchange, ROSTER_KEY, roster, head_bytes(exchange));
+  exchange->verdict->status = status == PLAIT_ERROR_INTERRUPTED ? PLAIT_ERROR_ABORTED : status;
+  memcpy(exchange->verdict->nonces, cause.chars, REFUSAL_BYTES);
+  close_call(exchange, sizeof(verdict) + REFUSAL_BYTES);
   return error_set(status, "%s", cause.chars);
 }
 
-static plait_status explain_timeout(const exchange *exchange, bool roster_seen) {
-  const roster *roster = exchange->roster;
-  double timeout = exchange->patience->timeout;
-  if (!roster_seen)
-    return error_set(PLAIT_ERROR_TIMEOUT, "timed out after %g s: rank 0 has not joined", timeout);
-  if (roster->size != exchange->size)
+static plait_status explain_timeout(const exchange *exchange) {
+  const call *call = &exchange->call;
+  double timeout = exchange->seat.patience->timeout;
+  if (call->size && call->size != exchange->seat.size)
     return error_set(PLAIT_ERROR_TIMEOUT,
                      "timed out after %g s: rank 0 has not joined this job of %d ranks; it last led one of %d", timeout,
-                     exchange->size, roster->size);
-  if (roster->status == PLAIT_PENDING && roster->nonces[exchange->rank] == exchange->own.nonce)
-    return name_missing(exchange);
+                     exchange->seat.size, call->size);
+  if (call->open && call->challenge == exchange->own.challenge)
+    return blame_missing(exchange);
+  if (!call->size || exchange->seat.round > 0)
+    return error_set(PLAIT_ERROR_TIMEOUT, "timed out after %g s: rank 0 has not joined", timeout);
   return error_set(PLAIT_ERROR_TIMEOUT,
                    "timed out after %g s: rank 0 has not joined, or has gone on with another process as rank %d",
-                   timeout, exchange->rank);
+                   timeout, exchange->seat.rank);
+}
+
+/* Gives PLAIT_PENDING if there is no verdict for this rank. */
+static plait_status read_verdict(exchange *exchange) {
+  char key[ROSTER_KEY_BYTES];
+  const verdict *verdict = exchange->verdict;
+  size_t whole = card_offset(exchange, exchange->seat.size), length;
+  plait_status status =
+      get(exchange, verdict_key(exchange, key), exchange->verdict, sizeof *verdict, whole + REFUSAL_BYTES, &length);
+  if (status)
+    return status;
+  if (verdict->status > PLAIT_PENDING)
+    return error_set((plait_status)verdict->status, "rank 0 reports: %.*s", REFUSAL_BYTES,
+                     (const char *)verdict->nonces);
+  return length == whole && verdict->nonces[exchange->seat.rank] == exchange->own.nonce ? PLAIT_OK : PLAIT_PENDING;
+}
+
+static plait_status answer_call(exchange *exchange) {
+  const roster *seat = &exchange->seat;
+  char key[ROSTER_KEY_BYTES];
+  /* Rank 0 would never look for this entry. */
+  if (seat->exclusive && seat->rank >= exchange->call.size)
+    return refuse_size(seat->rank, seat->size, exchange->call.size);
+  exchange->own.challenge = exchange->call.challenge;
+  exchange->pause = FIRST_PAUSE;
+  return set(exchange, entry_key(seat->rank, key), &exchange->own, offsetof(entry, card) + exchange->own.card_bytes);
+}
+
+static plait_status look_for_double(const exchange *exchange) {
+  entry entry;
+  plait_status status = get_entry(exchange, exchange->seat.rank, &entry);
+  if (!status && entry.nonce != exchange->own.nonce)
+    return error_set(PLAIT_ERROR_SETTING, "two processes claim to be rank %d; give each its own RANK or PLAIT_RANK",
+                     exchange->seat.rank);
+  return status;
+}
+
+/* One look at the store. Gives PLAIT_PENDING if it takes another. */
+static plait_status look(exchange *exchange) {
+  call call;
+  plait_status status = get(exchange, CALL_KEY, &call, sizeof call, sizeof call, NULL);
+  if (status)
+    return status;
+  exchange->call = call;
+  if (exchange->own.challenge && call.open && call.challenge == exchange->own.challenge) {
+    status = exchange->pause > LONGEST_PAUSE ? look_for_double(exchange) : PLAIT_OK;
+    return status ? status : PLAIT_PENDING;
+  }
+  if (exchange->own.challenge && (status = read_verdict(exchange)) != PLAIT_PENDING)
+    return status;
+  exchange->own.challenge = 0;
+  status = call.open && call.round == exchange->seat.round ? answer_call(exchange) : PLAIT_OK;
+  return status ? status : PLAIT_PENDING;
 }
 
 static plait_status follow(exchange *exchange) {
-  roster *roster = exchange->roster;
-  size_t capacity = card_offset(exchange, exchange->size), length;
-  char key[32];
-  for (bool seen = false;;) {
-    plait_status status = get(exchange, ROSTER_KEY, roster, capacity, &length);
-    if (status != PLAIT_OK && status != PLAIT_PENDING)
-      return status;
-    seen |= status == PLAIT_OK && length >= sizeof *roster; /* a hosted store goes when rank 0 gives up */
-    bool listed = seen && exchange->rank < roster->size && roster->nonces[exchange->rank] == exchange->own.nonce;
-    if (listed && roster->status == PLAIT_OK && length == capacity)
-      return PLAIT_OK;
-    if (listed && roster->status > PLAIT_PENDING)
-      return error_set((plait_status)roster->status, "rank 0 reports: %.*s", (int)sizeof roster->refusal,
-                       roster->refusal);
-    status = PLAIT_OK;
-    if (seen && roster->challenge != exchange->own.challenge) {
-      exchange->own.challenge = roster->challenge;
-      exchange->pause = FIRST_PAUSE;
-      status = set(exchange, entry_key(exchange->rank, key), &exchange->own, sizeof exchange->own);
-    }
-    if (!status)
-      status = rest(exchange);
-    if (status)
-      return status == PLAIT_ERROR_TIMEOUT ? explain_timeout(exchange, seen) : status;
-  }
+  plait_status status;
+  while ((status = look(exchange)) == PLAIT_PENDING)
+    if ((status = rest(exchange)))
+      break;
+  return is_late(exchange, status) ? explain_timeout(exchange) : status;
 }
 
-plait_status roster_exchange(const plait_store *store, int rank, int size, const void *own_card, size_t card_bytes,
-                             void *cards, patience *patience) {
-  exchange exchange = {store, rank, size, card_bytes, patience, FIRST_PAUSE, {PROTOCOL_VERSION, size, 0, 0, ""}, NULL};
-  if (getrandom(&exchange.own.nonce, sizeof exchange.own.nonce, 0) < 0)
+plait_status roster_exchange(const roster *roster, const void *own_card, size_t card_bytes, void *cards) {
+  exchange exchange = {*roster, FIRST_PAUSE, .own = {PROTOCOL_VERSION, roster->size, .card_bytes = card_bytes}};
+  if (getentropy(&exchange.own.nonce, sizeof exchange.own.nonce))
     return error_from_errno("get random bytes");
   exchange.own.nonce |= 1;
   memcpy(exchange.own.card, own_card, card_bytes);
-  exchange.roster = calloc(1, card_offset(&exchange, size));
-  if (!exchange.roster)
+  exchange.verdict = calloc(1, card_offset(&exchange, roster->size) + REFUSAL_BYTES);
+  if (!exchange.verdict)
     return error_no_memory();
-  plait_status status = rank == 0 ? lead(&exchange) : follow(&exchange);
+  plait_status status = roster->rank == 0 ? lead(&exchange) : follow(&exchange);
   if (!status)
-    memcpy(cards, (char *)exchange.roster + card_offset(&exchange, 0), (size_t)size * card_bytes);
-  free(exchange.roster);
+    memcpy(cards, (char *)exchange.verdict + card_offset(&exchange, 0), (size_t)roster->size * card_bytes);
+  free(exchange.verdict);
   return status;
 }

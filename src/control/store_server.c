@@ -1,119 +1,152 @@
-/* The hosted store's values, and the thread that serves them. No client can hold up another. */
+/* The thread that serves the hosted store. No visitor can hold up another. */
 #include "base/clock.h"
-#include "base/error.h"
 #include "base/list.h"
 #include "base/process.h"
 #include "base/socket.h"
+#include "control/interfaces.h"
+#include "control/own_store.h"
+#include "control/store_table.h"
 #include "control/store_wire.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
-#include <search.h>
-#include <stdio.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
-#define PARTING_SECONDS 0.5
+/* Beyond the job's own ranks. The oldest stranger then has to go. */
+enum { MAX_STRANGERS = 64 };
 
-typedef struct item {
-  char key[sizeof((store_request *)0)->key]; /* first, so that items compare as strings */
-  int64_t length;
-  char value[]; /* with length before it, the answer to a get */
-} item;
+typedef enum standing { STRANGER, CLIENT, REFUSED } standing;
 
 typedef struct visitor {
   list node;
   int socket;
-  bool has_asked;
-  size_t received, answer_bytes, sent;
-  char *answer;
-  store_request request;
+  standing standing;
+  unsigned arrival; /* the server's publications until then */
+  size_t received, unsent;
+  const char *answer;
+  store_item *item; /* which holds the answer, or NULL */
+  store_greeting greeting;
+  digest proof;
+  union {
+    store_credentials credentials;
+    store_message message;
+  } in;
 } visitor;
 
 typedef struct server {
+  const place *place;
+  const char *secret;
   int listener, poller, stop;
   pthread_t thread;
-  list visitors;
-  pthread_mutex_t mutex; /* guards the rest */
-  void *items;           /* a tsearch tree */
-  int shortage;          /* the errno that stopped the thread from serving */
+  list strangers, clients;
+  int room_for_strangers;
+  store_table table;
+  _Atomic double parting;
+  atomic_uint publications;
+  atomic_int shortage; /* the errno that stopped the thread from serving */
+  atomic_bool has_refused;
 } server;
-
-static int compare(const void *left, const void *right) { return strcmp(left, right); }
 
 static plait_status set(void *context, const char *key, const void *value, size_t length) {
   server *server = context;
-  item *added = malloc(sizeof *added + length);
-  if (!added)
-    return error_no_memory();
-  (void)snprintf(added->key, sizeof added->key, "%s", key);
-  added->length = (int64_t)length;
-  memcpy(added->value, value, length);
-  pthread_mutex_lock(&server->mutex);
-  item **place = tsearch(added, &server->items, compare);
-  if (!place) {
-    free(added);
-  } else if (*place != added) {
-    free(*place);
-    *place = added;
-  }
-  pthread_mutex_unlock(&server->mutex);
-  return place ? PLAIT_OK : error_no_memory();
+  server->publications++;
+  return store_table_set(&server->table, key, value, length);
 }
 
 static plait_status get(void *context, const char *key, void *value, size_t capacity, size_t *length) {
   server *server = context;
-  pthread_mutex_lock(&server->mutex);
-  item **found = tfind(key, &server->items, compare);
-  if (found) {
-    *length = (size_t)(*found)->length;
-    memcpy(value, (*found)->value, *length < capacity ? *length : capacity);
-  }
   errno = server->shortage;
-  pthread_mutex_unlock(&server->mutex);
   if (errno)
     return error_from_errno("serve the other ranks");
-  return found ? PLAIT_OK : PLAIT_PENDING;
+  store_item *item = store_table_hold(&server->table, key);
+  if (!item)
+    return PLAIT_PENDING;
+  const char *answer = store_item_answer(item, length);
+  *length -= sizeof(int64_t);
+  memcpy(value, answer + sizeof(int64_t), *length < capacity ? *length : capacity);
+  store_item_release(item);
+  return PLAIT_OK;
 }
 
-static bool prepare_answer(server *server, visitor *visitor) {
-  static const int64_t absent = STORE_ABSENT;
-  store_request *request = &visitor->request;
-  request->key[sizeof request->key - 1] = '\0';
-  if (request->length != STORE_GET && ((size_t)request->length > sizeof request->value ||
-                                       set(server, request->key, request->value, (size_t)request->length)))
+static void answer_with(visitor *visitor, const void *answer, size_t bytes) {
+  visitor->answer = answer;
+  visitor->unsent = bytes;
+  visitor->received = 0;
+}
+
+static void admit(server *server, visitor *visitor) {
+  visitor->standing = CLIENT;
+  list_remove(&visitor->node);
+  list_append(&server->clients, &visitor->node);
+  server->room_for_strangers++;
+}
+
+static bool answer_credentials(server *server, visitor *visitor) {
+  store_transcript transcript = {visitor->greeting.challenge, visitor->in.credentials.challenge};
+  bool valid;
+  if (secret_check(server->secret, STORE_CLIENT_PURPOSE, &transcript, sizeof transcript, &visitor->in.credentials.proof,
+                   &valid) ||
+      (valid && secret_prove(server->secret, STORE_SERVER_PURPOSE, &transcript, sizeof transcript, &visitor->proof)))
     return false;
-  pthread_mutex_lock(&server->mutex);
-  item **found = request->length == STORE_GET ? tfind(request->key, &server->items, compare) : NULL;
-  visitor->answer_bytes = sizeof absent + (found ? (size_t)(*found)->length : 0);
-  visitor->answer = malloc(visitor->answer_bytes);
-  if (visitor->answer)
-    memcpy(visitor->answer, found ? (char *)*found + offsetof(item, length) : (const char *)&absent,
-           visitor->answer_bytes);
-  pthread_mutex_unlock(&server->mutex);
-  visitor->received = visitor->sent = 0;
-  visitor->has_asked = true;
-  return visitor->answer != NULL;
+  if (valid) {
+    admit(server, visitor);
+  } else {
+    visitor->standing = REFUSED;
+    server->has_refused = true;
+  }
+  answer_with(visitor, &visitor->proof, sizeof visitor->proof);
+  return true;
+}
+
+static bool answer_request(server *server, visitor *visitor) {
+  static const int64_t absent = STORE_ABSENT;
+  store_request *request = &visitor->in.message.request;
+  request->key[sizeof request->key - 1] = '\0';
+  answer_with(visitor, &absent, sizeof absent);
+  if (request->length != STORE_GET)
+    return !store_table_set(&server->table, request->key, visitor->in.message.value, (size_t)request->length);
+  visitor->item = store_table_hold(&server->table, request->key);
+  if (visitor->item)
+    visitor->answer = store_item_answer(visitor->item, &visitor->unsent);
+  return true;
+}
+
+/* The length of what the visitor is saying, as far as it is known; 0 if that is not acceptable. */
+static size_t expected_bytes(const visitor *visitor) {
+  if (visitor->standing != CLIENT)
+    return visitor->standing == STRANGER ? sizeof(store_credentials) : 0;
+  int32_t length = visitor->in.message.request.length;
+  if (visitor->received < sizeof(store_request) || length == STORE_GET)
+    return sizeof(store_request);
+  return length >= 0 && length <= ROSTER_ENTRY_BYTES ? sizeof(store_request) + (size_t)length : 0;
 }
 
 /* Goes on until the socket would block. False: drop the visitor. */
 static bool attend(server *server, visitor *visitor) {
   for (;;) {
-    ssize_t moved = visitor->answer ? send(visitor->socket, visitor->answer + visitor->sent,
-                                           visitor->answer_bytes - visitor->sent, MSG_NOSIGNAL)
-                                    : recv(visitor->socket, (char *)&visitor->request + visitor->received,
-                                           sizeof visitor->request - visitor->received, 0);
-    if (moved <= 0)
-      return moved < 0 && errno == EAGAIN;
-    if (!visitor->answer) {
-      visitor->received += (size_t)moved;
-      if (visitor->received == sizeof visitor->request && !prepare_answer(server, visitor))
-        return false;
-    } else if ((visitor->sent += (size_t)moved) == visitor->answer_bytes) {
-      free(visitor->answer);
-      visitor->answer = NULL;
+    while (visitor->unsent > 0) {
+      ssize_t sent = send(visitor->socket, visitor->answer, visitor->unsent, MSG_NOSIGNAL);
+      if (sent < 0)
+        return errno == EAGAIN;
+      visitor->answer += sent;
+      visitor->unsent -= (size_t)sent;
     }
+    store_item_release(visitor->item);
+    visitor->item = NULL;
+    for (size_t expected; (expected = expected_bytes(visitor)) != visitor->received || !expected;) {
+      ssize_t received =
+          expected ? recv(visitor->socket, (char *)&visitor->in + visitor->received, expected - visitor->received, 0)
+                   : 0;
+      if (received <= 0)
+        return received < 0 && errno == EAGAIN;
+      visitor->received += (size_t)received;
+    }
+    if (!(visitor->standing == CLIENT ? answer_request : answer_credentials)(server, visitor))
+      return false;
   }
 }
 
@@ -121,8 +154,16 @@ static void drop(server *server, visitor *visitor) {
   epoll_ctl(server->poller, EPOLL_CTL_DEL, visitor->socket, NULL);
   descriptor_close(&visitor->socket);
   list_remove(&visitor->node);
-  free(visitor->answer);
+  server->room_for_strangers += visitor->standing != CLIENT;
+  store_item_release(visitor->item);
   free(visitor);
+}
+
+static bool drop_first(server *server, list *visitors) {
+  list *node = list_take(visitors);
+  if (node)
+    drop(server, container_of(node, visitor, node));
+  return node != NULL;
 }
 
 static int watch(server *server, int descriptor, void *token) {
@@ -130,27 +171,44 @@ static int watch(server *server, int descriptor, void *token) {
   return epoll_ctl(server->poller, EPOLL_CTL_ADD, descriptor, &event);
 }
 
-static void welcome(server *server) {
-  for (int socket; (socket = socket_accept(server->listener)) >= 0 || errno == ECONNABORTED;) {
-    visitor *visitor = socket >= 0 && is_own_user(socket) ? calloc(1, sizeof *visitor) : NULL;
-    if (!visitor) {
-      descriptor_close(&socket);
-      continue;
-    }
-    visitor->socket = socket;
-    list_append(&server->visitors, &visitor->node);
-    if (watch(server, socket, visitor))
-      drop(server, visitor);
+static void greet(server *server, int socket) {
+  bool local = server->place->kind == PLACE_LOCAL;
+  visitor *visitor = !local || is_own_user(socket) ? calloc(1, sizeof *visitor) : NULL;
+  if (!visitor) {
+    descriptor_close(&socket);
+    return;
   }
-  int number = errno;
-  pthread_mutex_lock(&server->mutex);
-  server->shortage = number == EAGAIN ? 0 : number;
-  pthread_mutex_unlock(&server->mutex);
+  if (server->room_for_strangers == 0)
+    drop_first(server, &server->strangers);
+  server->room_for_strangers--;
+  list_append(&server->strangers, &visitor->node);
+  visitor->socket = socket;
+  visitor->arrival = server->publications;
+  visitor->greeting = (store_greeting){.magic = STORE_MAGIC, .version = PROTOCOL_VERSION};
+  if (local)
+    admit(server, visitor);
+  else
+    answer_with(visitor, &visitor->greeting, sizeof visitor->greeting);
+  if (secret_random(&visitor->greeting.challenge) || watch(server, socket, visitor))
+    drop(server, visitor);
 }
 
-static bool has_clients(server *server) {
-  list_each (node, &server->visitors) {
-    if (container_of(node, visitor, node)->has_asked)
+static void welcome(server *server) {
+  for (;;) {
+    int socket = socket_accept(server->listener), number = errno;
+    if (socket >= 0) {
+      greet(server, socket);
+    } else if (number != ECONNABORTED && !(number == EMFILE && drop_first(server, &server->strangers))) {
+      server->shortage = number == EAGAIN ? 0 : number;
+      return;
+    }
+  }
+}
+
+/* One who came after the last publication belongs to the next job. Clients join the list roughly as they arrive. */
+static bool owes_an_answer(server *server) {
+  list_each (node, &server->clients) {
+    if (container_of(node, visitor, node)->arrival != server->publications)
       return true;
   }
   return false;
@@ -159,12 +217,12 @@ static bool has_clients(server *server) {
 static void *serve(void *argument) {
   server *server = argument;
   double end = INFINITY;
-  while (end == INFINITY || (clock_now() < end && has_clients(server))) {
+  while (end == INFINITY || (clock_now() < end && owes_an_answer(server))) {
     struct epoll_event event;
     if (epoll_wait(server->poller, &event, 1, clock_milliseconds_until(end)) <= 0)
       continue;
     if (!event.data.ptr)
-      end = clock_now() + PARTING_SECONDS;
+      end = clock_now() + server->parting;
     else if (event.data.ptr == server)
       welcome(server);
     else if (!attend(server, event.data.ptr))
@@ -175,43 +233,76 @@ static void *serve(void *argument) {
 
 static void destroy(server *server) {
   descriptor_close(&server->listener);
-  list_each (node, &server->visitors)
-    drop(server, container_of(node, visitor, node));
+  while (drop_first(server, &server->strangers) || drop_first(server, &server->clients)) {
+  }
   descriptor_close(&server->poller);
   descriptor_close(&server->stop);
-  tdestroy(server->items, free);
-  pthread_mutex_destroy(&server->mutex);
+  store_table_destroy(&server->table);
   free(server);
 }
 
-static plait_status start(server *server, const char *name) {
-  server->listener = socket_listen(SOCK_STREAM, name);
+/* A name may stand for loopback here and for this host elsewhere, and an address may be a forwarder's. So only a place
+ * that is loopback for everyone narrows the listener. */
+static int listen_at_port(const place *place) {
+  in_port_t port = htons((uint16_t)place->port);
+  address v4 = {.v4 = {.sin_family = AF_INET, .sin_port = port}};
+  address v6 = {.v6 = {.sin6_family = AF_INET6, .sin6_port = port}};
+  address given = v4;
+  if (inet_pton(AF_INET, strcasecmp(place->name, "localhost") ? place->name : "127.0.0.1", &given.v4.sin_addr) == 1 &&
+      !interfaces_is_outward(&given))
+    return socket_listen_tcp(&given);
+  given = v6;
+  if (inet_pton(AF_INET6, place->name, &given.v6.sin6_addr) == 1 && IN6_IS_ADDR_LOOPBACK(&given.v6.sin6_addr))
+    return socket_listen_tcp(&given);
+  int listener = socket_listen_tcp(&v6);
+  return listener < 0 && errno == EAFNOSUPPORT ? socket_listen_tcp(&v4) : listener;
+}
+
+static plait_status start(server *server) {
+  const place *place = server->place;
+  bool local = place->kind == PLACE_LOCAL;
+  server->listener = local ? socket_listen(SOCK_STREAM, place->name) : listen_at_port(place);
   if (server->listener < 0 && errno == EADDRINUSE)
-    return error_set(PLAIT_ERROR_SETTING, "another rank 0 is starting a job at local:%s; choose another name", name);
+    return error_set(PLAIT_ERROR_SETTING,
+                     local ? "another rank 0 is starting a job at %s; choose another name in %s"
+                           : "cannot host the rendezvous at %s: another program or another rank 0 has taken the port; "
+                             "choose a free one (%s)",
+                     place->text, place->variables);
   if (server->listener < 0 || (server->poller = descriptor_open(epoll_create1(EPOLL_CLOEXEC))) < 0 ||
       (server->stop = descriptor_open(eventfd(0, EFD_CLOEXEC))) < 0 || watch(server, server->listener, server) ||
       watch(server, server->stop, NULL))
-    return error_from_errno("listen at local:%s", name);
+    return error_from_errno("listen at %s", place->text);
   return thread_start(&server->thread, "plait-store", serve, server);
 }
 
-plait_status store_server_open(const char *name, plait_store *store) {
-  server *server = malloc(sizeof *server);
-  if (!server)
-    return error_no_memory();
-  *server = (struct server){.listener = -1, .poller = -1, .stop = -1, .mutex = PTHREAD_MUTEX_INITIALIZER};
-  list_init(&server->visitors);
-  plait_status status = start(server, name);
-  if (status)
-    destroy(server);
-  else
-    *store = (plait_store){server, set, get};
-  return status;
+static void explain(void *context, text *message) {
+  server *server = context;
+  if (server->place->kind == PLACE_TCP)
+    text_add(message, "; rank 0 waited at %s. Check the job's size, and that every rank reaches this host by %s%s",
+             server->place->text, server->place->variables,
+             server->has_refused ? ". A client that did not prove this rank's PLAIT_SECRET was turned away" : "");
 }
 
-void store_server_close(plait_store *store) {
-  server *server = store->context;
+static void stop(void *context, double parting) {
+  server *server = context;
+  server->parting = parting;
   eventfd_write(server->stop, 1);
   pthread_join(server->thread, NULL);
   destroy(server);
+}
+
+plait_status store_server_open(const place *place, const char *secret, int ranks, own_store *store) {
+  server *server = malloc(sizeof *server);
+  if (!server)
+    return error_no_memory();
+  *server = (struct server){
+      place, secret, -1, -1, -1, .room_for_strangers = ranks + MAX_STRANGERS, .table = STORE_TABLE_INIT};
+  list_init(&server->strangers);
+  list_init(&server->clients);
+  plait_status status = start(server);
+  if (status)
+    destroy(server);
+  else
+    *store = (own_store){.store = {server, set, get}, .explain = explain, .close = stop};
+  return status;
 }

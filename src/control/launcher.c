@@ -1,0 +1,88 @@
+/* Finds the innermost launcher. Variables are inherited, so those of all the launchers around a process look alike.
+ * But going up through its ancestors, the innermost one's are the first to differ from its own. */
+#include "control/launcher.h"
+
+#include "base/settings.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Where the ancestors cannot tell two apart, the earlier one wins. */
+static const launcher launchers[] = {
+    {"torchrun", "TORCHELASTIC_USE_AGENT_STORE", "True", "RANK", "WORLD_SIZE", .serves_store = true},
+    {"the environment", "WORLD_SIZE", NULL, "RANK", "WORLD_SIZE", .advice = NULL},
+    {"the PMI launcher", "PMI_FD", NULL, "PMI_RANK", "PMI_SIZE", .bulletin = &pmi_bulletin},
+    {"the PMIx launcher", "PMIX_NAMESPACE", NULL, "PMIX_RANK", NULL, .bulletin = &pmix_bulletin},
+    {"mpiexec", "PMI_PORT", NULL, "PMI_ID", NULL, .advice = "offers PMI only at a port; leave out -pmi-port"},
+    {"srun", "SLURM_STEP_NUM_TASKS", NULL, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS",
+     .advice = "offers neither PMI nor PMIx; add --mpi=pmi2 or --mpi=pmix"},
+    {"the environment", "RANK", NULL, "RANK", "WORLD_SIZE", .advice = NULL},
+};
+
+enum { LAUNCHERS = sizeof launchers / sizeof *launchers, MAX_ANCESTORS = 64 };
+
+static bool is_seen(const launcher *launcher) {
+  const char *value = settings_variable(launcher->marker);
+  /* By itself, so common a name may mean anything. */
+  if (strcmp(launcher->marker, "RANK") == 0 && !settings_variable("MASTER_ADDR"))
+    return false;
+  return value && (!launcher->marker_value || strcmp(value, launcher->marker_value) == 0);
+}
+
+static FILE *open_file_of(pid_t pid, const char *name) {
+  char path[64];
+  (void)snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
+  return fopen(path, "re");
+}
+
+static pid_t parent_of(pid_t pid) {
+  char line[256];
+  pid_t parent = 0;
+  FILE *file = open_file_of(pid, "status");
+  while (file && !parent && fgets(line, sizeof line, file))
+    if (strncmp(line, "PPid:", strlen("PPid:")) == 0)
+      parent = (pid_t)strtol(line + strlen("PPid:"), NULL, 10);
+  if (file)
+    (void)fclose(file);
+  return parent;
+}
+
+/* Whether an environment gives the variable the value that it has here. */
+static bool agrees_on(FILE *environment, const char *variable) {
+  const char *own = variable ? getenv(variable) : NULL;
+  if (!own)
+    return true;
+  char *entry = NULL;
+  size_t capacity = 0, length = strlen(variable);
+  bool found = false;
+  for (rewind(environment); !found && getdelim(&entry, &capacity, '\0', environment) > 0;)
+    found = strncmp(entry, variable, length) == 0 && entry[length] == '=' && strcmp(entry + length + 1, own) == 0;
+  free(entry);
+  return found;
+}
+
+static const launcher *innermost(const launcher *const *seen, int count) {
+  const launcher *found = NULL;
+  FILE *environment;
+  pid_t pid = getppid();
+  for (int depth = 0; !found && depth < MAX_ANCESTORS && (environment = open_file_of(pid, "environ")); depth++) {
+    for (int i = 0; i < count && !found; i++)
+      if (!agrees_on(environment, seen[i]->marker) || !agrees_on(environment, seen[i]->rank_variable) ||
+          !agrees_on(environment, seen[i]->size_variable))
+        found = seen[i];
+    (void)fclose(environment);
+    pid = parent_of(pid);
+  }
+  return found ? found : seen[0];
+}
+
+const launcher *launcher_find(void) {
+  const launcher *seen[LAUNCHERS] = {NULL};
+  int count = 0;
+  for (int i = 0; i < LAUNCHERS; i++)
+    if (is_seen(&launchers[i]))
+      seen[count++] = &launchers[i];
+  return count > 1 ? innermost(seen, count) : seen[0];
+}

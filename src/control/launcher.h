@@ -1,0 +1,20 @@
+/* The launchers that plait recognises by their variables. */
+#ifndef PLAIT_CONTROL_LAUNCHER_H
+#define PLAIT_CONTROL_LAUNCHER_H
+
+#include "control/bulletin.h"
+
+typedef struct launcher {
+  const char *name;
+  const char *marker, *marker_value; /* the variable that shows it, and the value that it must have, or NULL for any */
+  const char *rank_variable, *size_variable; /* NULL if only the bulletin tells */
+  /* Where its ranks meet: at a bulletin, or at the master address, or nowhere, and then advice says what to do. */
+  const bulletin *bulletin;
+  bool serves_store; /* at the master address, so that rank 0 cannot */
+  const char *advice;
+} launcher;
+
+/* The innermost of those that started this process, or NULL. */
+const launcher *launcher_find(void);
+
+#endif

@@ -1,0 +1,16 @@
+/* Proofs of PLAIT_SECRET, which is a text of any length, or NULL for none. */
+#ifndef PLAIT_CONTROL_SECRET_H
+#define PLAIT_CONTROL_SECRET_H
+
+#include "base/proof.h"
+
+#include <plait/status.h>
+
+plait_status secret_prove(const char *secret, const char *purpose, const void *transcript, size_t length,
+                          digest *proof);
+plait_status secret_check(const char *secret, const char *purpose, const void *transcript, size_t length,
+                          const digest *proof, bool *valid);
+
+plait_status secret_random(digest *random);
+
+#endif
