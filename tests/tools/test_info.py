@@ -32,6 +32,13 @@ def test_the_text_shows_what_the_json_holds():
     assert {s["variable"]: s["value"] for s in known["settings"] if s["value"] is not None} == variables
 
 
+def test_the_secret_is_never_shown():
+    for flags in [], ["--json"]:
+        result = plait("info", *flags, variables={"PLAIT_SECRET": "open sesame", "PLAIT_TILE": "1"})
+        assert "(hidden)" in result.stdout
+        assert "sesame" not in result.stdout + result.stderr
+
+
 def test_unknown_variables_are_pointed_out():
     result = plait("info", "--json", variables={"PLAIT_TIMEOUTS": "1", "PLAIT_TEST_THING": "1", "PLAIT_TIMEOUT": "1"})
     assert (result.returncode, json.loads(result.stdout)["unknown_variables"]) == (0, ["PLAIT_TIMEOUTS"])

@@ -66,6 +66,18 @@ def test_ranks_learn_their_place_and_a_fresh_rendezvous():
     assert names[0] != names[1]
 
 
+@pytest.mark.parametrize(("hosts", "expected"), [(1, "0000000"), (3, "0001122"), (5, "0011234"), (7, "0123456")])
+def test_ranks_are_dealt_to_hosts_in_blocks(hosts, expected):
+    printed = output("run", "-n", 7, "--hosts", hosts, "sh", "-c", "echo $PLAIT_RANK $PLAIT_HOST")
+    assert sorted(printed.splitlines()) == [f"{rank} {host}" for rank, host in enumerate(expected)]
+
+
+def test_more_hosts_than_ranks_are_refused():
+    result = plait("run", "-n", 2, "--hosts", 3, "true")
+    assert result.returncode == 2
+    assert "--hosts cannot be 3: give from 1 to 2" in result.stderr
+
+
 def test_arguments_after_the_program_reach_it_untouched():
     assert output("run", "-n", 1, "printf", "%s|", "-n", "--help", "a b", "$HOME", "") == "-n|--help|a b|$HOME||"
 

@@ -73,6 +73,7 @@ static int launch_ranks(const request *request, int argc, char **argv) {
     fail("cannot find this program's file: %s", strerror(errno));
   job job = JOB_INIT;
   job.ranks = request->ranks;
+  job.hosts = request->hosts;
   job.program = allocate((size_t)argc + 2, sizeof *job.program);
   job.program[0] = executable;
   memcpy(job.program + 1, argv, (size_t)argc * sizeof *argv);

@@ -2,6 +2,7 @@
 #include "bench/request.h"
 
 #include "cli/cli.h"
+#include "run/run.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -95,6 +96,7 @@ request request_read(int argc, char **argv) {
   int only_one;
   const flag flags[] = {
       {0, "ranks", "N", read_positive, &self.ranks, "start N ranks here; without it, join the job that started this"},
+      {0, "hosts", "H", read_positive, &self.hosts, HOSTS_HELP},
       {'b', "minbytes", "SIZE", read_size, &self.first_bytes, "first size (8)"},
       {'e', "maxbytes", "SIZE", read_size, &self.last_bytes, "last size (128M)"},
       {'f', "stepfactor", "N", read_positive, &self.step_factor, "multiply the size by N (2)"},
@@ -124,6 +126,8 @@ request request_read(int argc, char **argv) {
     refuse("there is no mode \"%s\"; the modes are %s", operands[0], mode_names());
   if (operands[1])
     refuse("\"%s\" is neither a flag nor its value, and the mode is already %s", operands[1], self.collective->name);
+  if (self.hosts && !self.ranks)
+    refuse("--hosts deals out the ranks that --ranks starts: give both, or leave the hosts to the launcher");
   settle_sizes(&self);
   check_memory(&self);
   check_reductions(&self);

@@ -10,6 +10,7 @@ enum { EVERY_ROOT = -1 };
 typedef struct request {
   const collective *collective;
   int ranks; /* 0 to take the job as it is */
+  int hosts; /* pretended ones; 0 for none */
   size_t first_bytes, last_bytes;
   int step_factor; /* 1 to add step_bytes instead */
   size_t step_bytes;

@@ -59,13 +59,18 @@ static json_t *list_names(const char *(*name_at)(int index)) {
   return names;
 }
 
+static const char *shown_value(const char *variable) {
+  const char *value = getenv(variable);
+  return value && *value && !strcmp(variable, "PLAIT_SECRET") ? "(hidden)" : value;
+}
+
 static json_t *list_settings(void) {
   json_t *settings = built(json_array());
   for (int i = 0; plait_setting_at(i); i++) {
     const plait_setting *setting = plait_setting_at(i);
     append_json(settings,
                 json_pack("{s:s, s:s, s:o, s:s}", "variable", setting->variable, "default", setting->default_value,
-                          "value", text_or_null(getenv(setting->variable)), "help", setting->help));
+                          "value", text_or_null(shown_value(setting->variable)), "help", setting->help));
   }
   return settings;
 }

@@ -28,6 +28,8 @@ static int follow_supervisor(pid_t supervisor, const sigset_t *awaited) {
 }
 
 int launch(const job *job) {
+  if (job->hosts > job->ranks)
+    refuse("--hosts cannot be %d: give from 1 to %d, so that each host has a rank", job->hosts, job->ranks);
   sigset_t awaited, original;
   signal(SIGCHLD, SIG_DFL);
   forwarded_signals(&awaited);

@@ -15,6 +15,7 @@ int run_main(int argc, char **argv) {
   job job = JOB_INIT;
   const flag flags[] = {
       {'n', "ranks", "N", read_positive, &job.ranks, "how many ranks to start"},
+      {0, "hosts", "H", read_positive, &job.hosts, HOSTS_HELP},
       {0, "bind", BINDING_WORDS, read_choice, &job.binding,
        "give each rank an equal share of the cores (default), one core, or all"},
       {0, "prefix", NULL, read_switch, &job.prefix, "start each line of output with its rank"},

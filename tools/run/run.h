@@ -10,6 +10,7 @@ enum { BIND_AUTO, BIND_CORE, BIND_NONE };
 typedef struct job {
   char **program; /* and its arguments; ends in NULL */
   int ranks;
+  int hosts; /* pretended ones; 0 for none */
   int binding;
   double grace; /* seconds between the steps that end a job */
   bool prefix;
@@ -18,6 +19,8 @@ typedef struct job {
 
 #define JOB_INIT                                                                                                       \
   { .binding = BIND_AUTO, .grace = 2 }
+
+#define HOSTS_HELP "deal the ranks in blocks to H pretended hosts, which talk over TCP"
 
 /* Runs the job to its end and returns the status with which to exit. The caller must have only one thread. */
 int launch(const job *job);

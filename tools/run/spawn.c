@@ -55,6 +55,14 @@ static bool export_number(const char *variable, int value) {
   return !setenv(variable, text, 1);
 }
 
+/* The first hosts take one rank more where the ranks do not divide evenly. */
+static bool export_host(const job *job, int rank) {
+  if (!job->hosts)
+    return true;
+  int share = job->ranks / job->hosts, larger = job->ranks % job->hosts;
+  return export_number("PLAIT_HOST", rank < larger * (share + 1) ? rank / (share + 1) : (rank - larger) / share);
+}
+
 static bool export_job(const job *job) {
   uint64_t token[2];
   char rendezvous[64];
@@ -67,7 +75,7 @@ static bool export_job(const job *job) {
 static setback become_rank(const spawner *spawner, int rank, const int output[2], int lifeline) {
   const job *job = spawner->job;
   bool ready =
-      signal_at_death_of(spawner->supervisor, SIGKILL) && export_number("PLAIT_RANK", rank) &&
+      signal_at_death_of(spawner->supervisor, SIGKILL) && export_number("PLAIT_RANK", rank) && export_host(job, rank) &&
       (rank == 0 || dup2(spawner->no_input, STDIN_FILENO) >= 0) && dup2(output[0], STDOUT_FILENO) >= 0 &&
       dup2(output[1], STDERR_FILENO) >= 0 && blame_hold_lifeline(lifeline) &&
       (job->binding == BIND_NONE || !hwloc_set_cpubind(spawner->topology, spawner->cpus, HWLOC_CPUBIND_THREAD)) &&
