@@ -1,0 +1,39 @@
+import subprocess
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("cluster")
+from cluster import BUILD, Host, connect  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def member(tmp_path_factory):
+    here, library = Path(__file__).parent, BUILD / "lib"
+    program = tmp_path_factory.mktemp("member") / "member"
+    flags = [f"-I{here.parents[1] / 'include'}", f"-L{library}", f"-Wl,-rpath,{library}", "-lplait"]
+    subprocess.run(["cc", here / "member.c", "-o", program, *flags], check=True)
+    return program
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    if subprocess.run(["unshare", "--net", "--uts", "--mount", "true"], check=False).returncode:
+        pytest.skip("making hosts out of namespaces takes root")
+    pair = Host("a", tmp_path), Host("b", tmp_path)
+    try:
+        connect(*pair)
+        yield pair
+    finally:
+        for host in pair:
+            host.close()
+
+
+@pytest.fixture
+def a(hosts):
+    return hosts[0]
+
+
+@pytest.fixture
+def b(hosts):
+    return hosts[1]

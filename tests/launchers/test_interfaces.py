@@ -1,0 +1,56 @@
+"""Which network interface carries a job's traffic."""
+
+import pytest
+from cluster import check_job, failure, peers, plain
+
+ETH0, ETH0_V6, ETH1 = {"10.1.0.1", "10.1.0.2"}, {"fd00:1::1", "fd00:1::2"}, {"10.2.0.1", "10.2.0.2"}
+
+
+def used(hosts, member, addresses, **variables):
+    ranks = [host.start(member, **plain(rank, 2, addresses[rank], **variables)) for rank, host in enumerate(hosts)]
+    found = peers(check_job(2, *ranks))
+    assert found
+    return found
+
+
+@pytest.mark.parametrize(
+    ("addresses", "expected"),
+    [
+        (["10.2.0.1", "10.2.0.1"], ETH1),
+        (["fd00:1::1", "fd00:1::1"], ETH0_V6),
+        (["a", "a"], ETH0),
+        (["a", "10.2.0.1"], ETH1),
+        (["10.1.0.1", "fd00:1::1"], ETH0 | ETH0_V6),
+    ],
+)
+def test_the_default_is_the_one_that_reaches_the_rendezvous(hosts, member, addresses, expected):
+    assert used(hosts, member, addresses) <= expected
+
+
+def test_hosts_with_only_ipv6_work(hosts, member):
+    for host in hosts:
+        host.run("ip", "-4", "address", "flush", "up")
+    assert used(hosts, member, ["fd00:1::1"] * 2) <= ETH0_V6
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ("eth1", ETH1),
+        (" ETH1 , eth0 ", ETH1),
+        ("ib,eth", ETH0),
+        ("=eth,eth1", ETH1),
+        ("^lo", ETH0),
+        ("^eth0", ETH1),
+        ("^=eth", ETH0),
+    ],
+)
+def test_the_setting_overrides_it(hosts, member, setting, expected):
+    assert used(hosts, member, ["10.1.0.1"] * 2, PLAIT_INTERFACE=setting) <= expected
+
+
+@pytest.mark.parametrize("setting", ["ib0", "=eth", "^eth,lo", ","])
+def test_a_setting_that_matches_nothing_lists_the_real_ones(a, member, setting):
+    errors = failure(a.start(member, PLAIT_INTERFACE=setting))
+    for words in f'"{setting}"', "lo (127.0.0.1)", "eth0 (10.1.0.1)", "eth1 (10.2.0.1)":
+        assert words in errors

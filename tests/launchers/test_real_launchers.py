@@ -1,0 +1,75 @@
+"""torchrun, MPICH's mpiexec and Open MPI's mpirun start a C program that has no setting."""
+
+import sys
+
+import pytest
+from cluster import BUILD, check_job, failure, peers, plain
+
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--no-python"]
+MPIEXEC = ["mpiexec.mpich"]
+MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe"]
+BOTH = pytest.mark.parametrize("launcher", [MPIEXEC, MPIRUN], ids=["mpich", "openmpi"])
+
+
+def test_torchrun_spans_two_hosts(hosts, member):
+    flags = ["--nnodes=2", "--master-addr=a", "--master-port=29500"]
+    agents = [
+        h.start(*TORCHRUN, *flags, f"--node-rank={i}", f"--nproc-per-node={i + 1}", member, 3)
+        for i, h in enumerate(hosts)
+    ]
+    assert peers(check_job(3, *agents)) <= {"10.1.0.1", "10.1.0.2"}
+
+
+def test_torchrun_restarts_ranks_on_its_store_inside_another_launcher(a, member):
+    """The first attempt ends in the middle of its second start-up."""
+    script = """if [ $TORCHELASTIC_RESTART_COUNT = 1 ]; then exec "$0"; fi
+                PLAIT_TIMEOUT=3s "$0" $((2 - RANK)) >/dev/null"""
+    command = [*TORCHRUN, "--nproc-per-node=2", "--master-port=29500", "--max-restarts=1", "sh", "-c", script, member]
+    check_job(2, a.start(*MPIRUN, "-n", 1, *command))
+
+
+@BOTH
+@pytest.mark.parametrize("ranks", [1, 5])
+def test_an_mpi_launcher_sees_a_clean_exit_after_several_jobs(a, member, launcher, ranks):
+    check_job(ranks, a.start(*launcher, "-n", ranks, member, 3))
+
+
+def test_mpiexec_spans_two_hosts(a, b, member, tmp_path):
+    shell = tmp_path / "shell-on-b"
+    shell.write_text(f'#!/bin/sh\nshift\nexec {" ".join(b.enter)} sh -c "$*"\n')
+    shell.chmod(0o755)
+    flags = ["-launcher", "rsh", "-launcher-exec", shell, "-iface", "eth0", "-hosts", "a:2,b:1"]
+    found = peers(check_job(3, a.start(*MPIEXEC, *flags, "-n", 3, member, 2)))
+    assert found
+    assert found <= {"10.1.0.1", "10.1.0.2"}
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner"),
+    [(MPIEXEC, MPIRUN), (MPIRUN, MPIEXEC), (MPIEXEC, [BUILD / "bin" / "plait", "run"])],
+    ids=["openmpi in mpich", "mpich in openmpi", "plait in mpich"],
+)
+def test_the_innermost_launcher_wins(a, member, outer, inner):
+    check_job(3, a.start(*outer, "-n", 1, *inner, "-n", 3, member, **plain(1, 2)))
+
+
+@BOTH
+def test_a_rendezvous_setting_takes_ranks_from_the_launcher(a, member, launcher):
+    check_job(3, a.start(*launcher, "-n", 3, member, PLAIT_RENDEZVOUS="tcp:localhost:4711"))
+
+
+@BOTH
+def test_a_rank_that_never_joins_ends_in_a_timeout(a, member, launcher):
+    job = a.start(*launcher, "-n", 1, member, ":", "-n", 1, "sleep", 3, PLAIT_TIMEOUT="0.5s")
+    assert "not all 2 ranks have joined" in failure(job)
+
+
+@BOTH
+def test_secrets_that_differ_are_named(a, member, launcher):
+    job = a.start(*launcher, "-n", 1, member, ":", "-n", 1, "env", "PLAIT_SECRET=theirs", member, PLAIT_SECRET="ours")
+    assert "PLAIT_SECRET is set on rank" in failure(job)
+
+
+def test_a_launcher_that_cannot_be_used_is_an_error(a, member):
+    assert "leave out -pmi-port" in failure(a.start(*MPIEXEC, "-pmi-port", "-n", 2, member))
+    assert "PMI_FD: 99 is not an open socket" in failure(a.start(member, PMI_FD=99, PMI_RANK=0, PMI_SIZE=2))
