@@ -21,7 +21,7 @@ configure = CMAKE_GENERATOR=Ninja cmake -S . -B $(1) --log-level=WARNING -DPLAIT
 compile = cmake --build $(1) --parallel $(CORES)
 python = $(VENV)/bin/python
 c_files = $(shell find include src tools tests bench python examples -name '*.[ch]' -o -name '*.cpp' -o -name '*.inc')
-SETUPS := $(addprefix setup-,build test python lint)
+SETUPS := $(addprefix setup-,build test python launchers lint)
 
 .NOTPARALLEL:
 .PHONY: all run install test test-python lint lint-format lint-c lint-python lint-types lint-layers format bench \
@@ -47,7 +47,7 @@ $(FLAVOURS:%=test-%): test-%: build-%
 	ctest --test-dir $(folder.$*) --output-on-failure --no-tests=error --timeout 300 \
 	  --output-junit "$$(realpath $(BUILD))/results/$*.xml" $(CTEST_FLAGS)
 
-test-python: build-release package
+test-python: build-release package setup-launchers
 	PLAIT_TEST_BUILD="$$(realpath $(BUILD))" $(python) -m pytest --junit-xml $(BUILD)/results/python.xml $(PYTEST_FLAGS)
 
 lint: lint-format lint-layers lint-python lint-types lint-c ## check format, layers, Python, its types, and C and C++

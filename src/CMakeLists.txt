@@ -16,7 +16,7 @@ set(objects $<TARGET_OBJECTS:plait_objects> $<TARGET_OBJECTS:plait_kernels>)
 add_library(plait SHARED ${objects})
 target_include_directories(plait PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(plait PRIVATE Threads::Threads OpenSSL::Crypto m)
+target_link_libraries(plait PRIVATE Threads::Threads OpenSSL::Crypto m ${CMAKE_DL_LIBS})
 # The library's threads and fork handlers must outlive a dlclose.
 target_link_options(plait PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
 set_target_properties(plait PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
@@ -31,11 +31,11 @@ add_custom_command(
 add_library(plait_static STATIC ${CMAKE_CURRENT_BINARY_DIR}/plait.o)
 target_include_directories(plait_static PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(plait_static PUBLIC Threads::Threads OpenSSL::Crypto m)
+target_link_libraries(plait_static PUBLIC Threads::Threads OpenSSL::Crypto m ${CMAKE_DL_LIBS})
 set_target_properties(plait_static PROPERTIES OUTPUT_NAME plait LINKER_LANGUAGE C
                                               ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 # For tests of the inner layers.
 add_library(plait_inner STATIC EXCLUDE_FROM_ALL ${objects})
 target_include_directories(plait_inner PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(plait_inner PUBLIC Threads::Threads OpenSSL::Crypto m)
+target_link_libraries(plait_inner PUBLIC Threads::Threads OpenSSL::Crypto m ${CMAKE_DL_LIBS})

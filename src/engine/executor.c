@@ -149,13 +149,13 @@ static bool find_room(const move *move, channel *channel, void **room) {
     operation_await_frame(move->operation, channel);
     return false;
   }
-  bool needs_no_copy = lends_to(move, channel) || (move->result && link->class->send);
-  void *reserved = link->class->reserve(link, needs_no_copy ? 0 : move->out_bytes, reusable_from(move, channel));
+  bool lends = lends_to(move, channel);
+  void *reserved = link->class->reserve(link, lends ? 0 : move->out_bytes, reusable_from(move, channel));
   if (!reserved) {
     operation_await_room(move->operation, channel);
     return false;
   }
-  *room = needs_no_copy ? NULL : reserved;
+  *room = lends || (move->result && link->prefers_send) ? NULL : reserved;
   return true;
 }
 
@@ -204,7 +204,7 @@ static void send_tile(const move *move, channel *channel) {
     link->class->lend(link, &frame, move->out_bytes, move->loan);
     channel->loans_end = channel->spent + CREDIT_WINDOW;
     operation->unsettled = true;
-  } else if (move->result && link->class->send) {
+  } else if (move->result && link->prefers_send) {
     link->class->send(link, &frame, move->result, move->out_bytes);
   } else {
     link->class->commit(link, &frame, move->out_bytes, reusable_from(move, channel));

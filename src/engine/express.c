@@ -68,6 +68,10 @@ static void *find_room(const express *express, const channel *channel) {
   return channel_has_credit(channel, express->bytes) ? link->class->reserve(link, express->bytes, NULL) : NULL;
 }
 
+static bool is_sent_from_source(const step *step, const channel *channel) {
+  return channel->peer->link->prefers_send && !(step->flags & STEP_REDUCES);
+}
+
 static bool gather_operands(express *express, const step *step, kernel_task *task) {
   engine *engine = express->engine;
   const operand *operands = step_sources(express->order->plan, step);
@@ -83,6 +87,8 @@ static bool gather_operands(express *express, const step *step, kernel_task *tas
       address = address_of(express, *operands);
     else if (!(address = find_room(express, express->team->channels[operands->index])))
       return false;
+    else if (is_sent_from_source(step, express->team->channels[operands->index]))
+      continue;
     if (step->flags & STEP_REDUCES || address != engine->sources[0])
       engine->destinations[task->destination_count++] = address;
   }
@@ -115,7 +121,11 @@ static bool run_step(express *express, const step *step) {
     if (destinations[i].place == PLACE_PEER) {
       channel *channel = express->team->channels[destinations[i].index];
       frame frame = channel_spend(channel, FRAME_TILE, call->count, (uint32_t)express->team->chain, express->bytes);
-      channel->peer->link->class->commit(channel->peer->link, &frame, express->bytes, NULL);
+      link_end *link = channel->peer->link;
+      if (is_sent_from_source(step, channel))
+        link->class->send(link, &frame, engine->sources[0], express->bytes);
+      else
+        link->class->commit(link, &frame, express->bytes, NULL);
       peer_touch(engine, channel->peer);
     }
   for (int i = 0; i < express->taken; i++) {

@@ -73,7 +73,8 @@ static plait_status link_through_memory(start_up *start) {
     if (shares_memory(start, rank))
       neighbours[count++] = (shm_neighbour){rank, start->cards[rank].address, NULL};
   }
-  plait_status status = shm_connect(start->listener, start->heap, neighbours, seat, count, &start->patience);
+  plait_status status = shm_connect(start->listener, start->heap, start->configuration->kernels->copy, neighbours, seat,
+                                    count, &start->patience);
   for (int i = 0; i < count; i++)
     start->peers[neighbours[i].rank].link = neighbours[i].link;
   free(neighbours);

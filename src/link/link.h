@@ -51,7 +51,7 @@ typedef struct link_class {
   /* Begins to connect; until that is done there is no room. NULL for links that are always open. */
   void (*open)(link_end *link);
 
-  /* Where to write the next frame's payload, or NULL while there is no room. It changes nothing. reusable, which may
+  /* Where to write the next frame's payload, or NULL while there is no room. It takes nothing. reusable, which may
    * be NULL, is an arrival that is about to be released: its own slot may be the answer. */
   void *(*reserve)(link_end *link, size_t length, const arrival *reusable);
   /* Sends what was reserved with the same arguments. */
@@ -59,11 +59,11 @@ typedef struct link_class {
   bool (*receive)(link_end *link, arrival *arrival);
   void (*release)(link_end *link, arrival *arrival); /* for CARRIED_SLOT */
 
-  /* Straight from and into the caller's memory; both are NULL where that saves nothing. send needs room for an inline
-   * frame, and is done with payload when it returns. aim asks that the next frame of that channel, kind, count, check
-   * and length land at target. The link may ignore it. A NULL target withdraws the channel's aim, and drops a frame
-   * that is half there. */
+  /* Instead of filling the room and committing: the link takes the payload from where it lies, and is done with it on
+   * return. This is the better way while prefers_send is set. */
   void (*send)(link_end *link, const frame *frame, const void *payload, size_t length);
+  /* Asks that the next frame of that channel, kind, count, check and length land at target; the link need not obey. A
+   * NULL target withdraws the channel's aim, and drops a frame that is half there. NULL where it would save nothing. */
   void (*aim)(link_end *link, const frame *frame, void *target, size_t length);
 
   /* Loans; all four are NULL where the peer cannot map this rank's heap. lend needs room for an inline frame. */
@@ -92,6 +92,7 @@ typedef struct link_class {
 struct link_end {
   const link_class *class;
   size_t slot_bytes; /* the longest payload */
+  bool prefers_send; /* for the room that was last reserved */
   /* Frames that were committed, and those of them that would reach the peer even if this process ended now. */
   uint64_t committed, dispatched;
   /* It has frames to push out, or a notice that waits for frames: keep calling receive and next_notice. */

@@ -28,6 +28,7 @@ typedef struct hello {
 typedef struct meeting {
   int heap, seat, size;
   size_t slot_bytes;
+  kernel_function *copy;
   shm_neighbour *neighbours;
   patience *patience;
 } meeting;
@@ -124,8 +125,8 @@ static plait_status call(const meeting *meeting, int peer) {
   if (!status && answerer != peer)
     status = gone(meeting, peer);
   if (!status)
-    status =
-        shm_link_create(SIDE_HIGHER, meeting->slot_bytes, segment, peer_heap, &socket, &meeting->neighbours[peer].link);
+    status = shm_link_create(SIDE_HIGHER, meeting->slot_bytes, meeting->copy, segment, peer_heap, &socket,
+                             &meeting->neighbours[peer].link);
   descriptor_close(&socket);
   descriptor_close(&segment);
   descriptor_close(&peer_heap);
@@ -141,7 +142,7 @@ static plait_status answer(const meeting *meeting, int *socket) {
   if (peer > meeting->seat && !meeting->neighbours[peer].link) {
     status = greet(meeting, peer, *socket, &meeting->heap, 1);
     if (!status)
-      status = shm_link_create(SIDE_LOWER, meeting->slot_bytes, passed[1], passed[0], socket,
+      status = shm_link_create(SIDE_LOWER, meeting->slot_bytes, meeting->copy, passed[1], passed[0], socket,
                                &meeting->neighbours[peer].link);
   }
   descriptor_close(socket);
@@ -205,14 +206,15 @@ static plait_status link_to_self(const meeting *meeting) {
   int segment = -1, no_socket = -1;
   plait_status status = create_segment(meeting, &segment);
   if (!status)
-    status = shm_link_create(SIDE_BOTH, meeting->slot_bytes, segment, meeting->heap, &no_socket,
+    status = shm_link_create(SIDE_BOTH, meeting->slot_bytes, meeting->copy, segment, meeting->heap, &no_socket,
                              &meeting->neighbours[meeting->seat].link);
   descriptor_close(&segment);
   return status;
 }
 
-plait_status shm_connect(int listener, int heap, shm_neighbour *neighbours, int seat, int size, patience *patience) {
-  meeting meeting = {heap, seat, size, shm_slot_bytes(size), neighbours, patience};
+plait_status shm_connect(int listener, int heap, kernel_function *copy, shm_neighbour *neighbours, int seat, int size,
+                         patience *patience) {
+  meeting meeting = {heap, seat, size, shm_slot_bytes(size), copy, neighbours, patience};
   plait_status status = link_to_self(&meeting);
   for (int peer = 0; !status && peer < seat; peer++)
     status = call(&meeting, peer);

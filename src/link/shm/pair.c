@@ -22,6 +22,7 @@ static bool has_cell(shm_link *link) {
 static void take_back_slots(shm_link *link) {
   uint32_t flipped = atomic_load_explicit(&link->other->handed_back, memory_order_acquire) ^ link->taken_back;
   link->taken_back ^= flipped;
+  link->cold |= flipped;
   for (; flipped; flipped &= flipped - 1) {
     memmove(link->free + 1, link->free, SLOTS - 1);
     link->free[0] = (uint8_t)__builtin_ctz(flipped);
@@ -50,6 +51,7 @@ static bool can_reuse(const arrival *arrival) { return arrival && arrival->carri
 
 static void *reserve(link_end *base, size_t length, const arrival *reusable) {
   shm_link *link = shm_of(base);
+  base->prefers_send = false;
   if (!has_cell(link))
     return NULL;
   if (length <= LINK_INLINE_BYTES)
@@ -58,7 +60,9 @@ static void *reserve(link_end *base, size_t length, const arrival *reusable) {
     return reusable->data;
   if (!has_slot(link))
     return NULL;
-  return slot_address(link, link->free[link->free_count - 1]);
+  unsigned slot = link->free[link->free_count - 1];
+  base->prefers_send = length >= FILLER_MIN_BYTES && link->cold >> slot & 1;
+  return slot_address(link, slot);
 }
 
 /* The peer polls this line, and each poll between two of our stores would take it away. So all go out in one burst. */
@@ -84,6 +88,12 @@ static void commit(link_end *base, const frame *frame, size_t length, arrival *r
     }
   }
   publish(link, frame, length, slot);
+}
+
+static void send_cold(link_end *base, const frame *frame, const void *payload, size_t length) {
+  shm_link *link = shm_of(base);
+  filler_fill(&link->filler, slot_address(link, link->free[link->free_count - 1]), payload, length);
+  commit(base, frame, length, NULL);
 }
 
 static bool receive(link_end *base, arrival *arrival) {
@@ -114,6 +124,7 @@ static bool receive(link_end *base, arrival *arrival) {
 static void release(link_end *base, arrival *arrival) {
   shm_link *link = shm_of(base);
   link->free[link->free_count++] = arrival->slot;
+  link->cold &= ~(1U << arrival->slot);
   hand_back_spare_slots(link);
 }
 
@@ -193,6 +204,7 @@ static const link_class shm_class = {
     .commit = commit,
     .receive = receive,
     .release = release,
+    .send = send_cold,
     .lend = lend,
     .recall = recall,
     .borrow = borrow,
@@ -207,12 +219,12 @@ static const link_class shm_class = {
     .close = close_link,
 };
 
-plait_status shm_link_create(pair_side side, size_t slot_bytes, int segment, int peer_heap, int *socket,
-                             link_end **created) {
+plait_status shm_link_create(pair_side side, size_t slot_bytes, kernel_function *copy, int segment, int peer_heap,
+                             int *socket, link_end **created) {
   shm_link *link = malloc(sizeof *link);
   if (!link)
     return error_no_memory();
-  *link = (shm_link){.base = {&shm_class, slot_bytes}, .socket = -1, .poller = -1};
+  *link = (shm_link){.base = {&shm_class, slot_bytes}, .filler = {copy}, .socket = -1, .poller = -1};
   list_init(&link->backlog);
   void *memory = NULL;
   plait_status status = segment_map(segment, pair_bytes(slot_bytes), &memory);

@@ -9,6 +9,7 @@
 
 #include "base/list.h"
 #include "link/link.h"
+#include "link/shm/filler.h"
 #include "memory/segment.h"
 
 #include <stdatomic.h>
@@ -60,9 +61,11 @@ typedef struct shm_link {
   int held; /* slots, free or with the engine */
   int free_count;
   uint8_t free[SLOTS]; /* the last is the warmest */
+  uint32_t cold;       /* a bit for each free slot that came back unread by this side */
   bool sent_since_wake;
   _Alignas(16) unsigned char staged[LINK_INLINE_BYTES];
 
+  filler filler;
   pair *pair;
   window heap;
   int socket, poller; /* the socket is -1 in the link to oneself, and once the peer has closed */
@@ -77,8 +80,8 @@ static inline size_t pair_bytes(size_t slot_bytes) { return sizeof(pair) + SLOTS
 typedef enum pair_side { SIDE_LOWER, SIDE_HIGHER, SIDE_BOTH } pair_side;
 
 /* Takes *socket on success. segment and peer_heap stay the caller's. */
-plait_status shm_link_create(pair_side side, size_t slot_bytes, int segment, int peer_heap, int *socket,
-                             link_end **link);
+plait_status shm_link_create(pair_side side, size_t slot_bytes, kernel_function *copy, int segment, int peer_heap,
+                             int *socket, link_end **link);
 
 /* The socket beside the memory. */
 void shm_ring_doorbell(shm_link *link);

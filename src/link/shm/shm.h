@@ -3,6 +3,7 @@
 #define PLAIT_LINK_SHM_SHM_H
 
 #include "base/patience.h"
+#include "kernel/kernel.h"
 #include "link/link.h"
 
 /* What a rank publishes so that the others can connect. Socket names are visible to all users; the secret is not. */
@@ -24,6 +25,7 @@ size_t shm_slot_bytes(int size);
 
 /* Makes the link to each of a host's ranks, in rank order, this one included. Links that were made before a failure are
  * the caller's to close. The heap must stay retained while they live. */
-plait_status shm_connect(int listener, int heap, shm_neighbour *neighbours, int seat, int size, patience *patience);
+plait_status shm_connect(int listener, int heap, kernel_function *copy, shm_neighbour *neighbours, int seat, int size,
+                         patience *patience);
 
 #endif

@@ -191,7 +191,7 @@ plait_status tcp_link_create(network *base, int peer, const address_list *addres
   tcp_link *link = malloc(sizeof *link);
   if (!link)
     return error_no_memory();
-  *link = (tcp_link){.base = {&tcp_class, TCP_SLOT_BYTES},
+  *link = (tcp_link){.base = {&tcp_class, TCP_SLOT_BYTES, .prefers_send = true},
                      .watched = WATCHED_NOTICES,
                      .network = container_of(base, tcp_network, base),
                      .peer = peer,
