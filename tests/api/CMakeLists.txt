@@ -13,7 +13,7 @@ if(PLAIT_SANITIZE MATCHES thread)
   target_compile_definitions(api_support PRIVATE RANKS_ARE_THREADS=true)
 else()
   target_compile_definitions(api_support PRIVATE RANKS_ARE_THREADS=false)
-  list(APPEND topics deaths surroundings descriptors huge)
+  list(APPEND topics deaths surroundings descriptors huge links)
   # AddressSanitizer's own mappings do not fit under a limit on memory.
   if(NOT PLAIT_SANITIZE MATCHES address)
     list(APPEND topics memory)

@@ -43,6 +43,7 @@ TEST(neighbours_that_differ_in_one_respect_keep_their_own_results, .ranks = {3})
   calls[9].values.factor = 0.5;
   calls[10].values.factor = 0.25;
   CHECK_OK(plait_group_from_ranks(me.world, (int[]){2, 1, 0}, 3, NULL, &calls[12].group));
+  note_members(calls[12].group, (int[]){2, 1, 0});
   run_batch(calls, CALLS, true);
 }
 

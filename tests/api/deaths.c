@@ -42,13 +42,16 @@ TEST(a_death_fails_only_the_groups_of_the_dead_and_survivors_may_form_more, .ran
     kill_self_soon(NULL);
   if (me.rank % 2) {
     CHECK_ERROR(doomed(receive_call(me.world, PLAIT_ANY_SOURCE, 0, 0, 0)), PLAIT_ERROR_RANK_DIED, "rank 0");
+    note_members(parity, (int[]){1, 3, 5, 7});
     exercise_all(parity, 1000, 0);
   } else {
     CHECK_ERROR(plait_barrier(parity, NULL), PLAIT_ERROR_RANK_DIED, "rank 0");
   }
   CHECK_STATUS(plait_barrier(copy_of_world("made after the death"), NULL), PLAIT_ERROR_RANK_DIED);
   plait_group *survivors = NULL;
-  CHECK_OK(plait_group_from_ranks(me.world, (int[]){1, 2, 3, 4, 5, 6, 7, 8}, me.size - 1, NULL, &survivors));
+  const int members[] = {1, 2, 3, 4, 5, 6, 7, 8};
+  CHECK_OK(plait_group_from_ranks(me.world, members, me.size - 1, NULL, &survivors));
+  note_members(survivors, members);
   exercise_all(survivors, 50000, 0);
 }
 

@@ -14,6 +14,7 @@ static void check_members(plait_group *group, const int *members, int count) {
   CHECK_OK(plait_allgather(group, &me.rank, found, 1, PLAIT_I32, NULL));
   for (int i = 0; i < count; i++)
     CHECK_EQUAL(found[i], members[i]);
+  note_members(group, members);
 }
 
 TEST(a_split_orders_each_color_by_key_and_then_by_rank, .ranks = {7}) {
@@ -90,6 +91,9 @@ TEST(rows_and_columns_overlap_freely, .ranks = {9}) {
   plait_group *column = NULL;
   CHECK_OK(plait_group_split(me.world, me.rank / 3, 0, NULL, &row));
   CHECK_OK(plait_group_split(me.world, me.rank % 3, 0, NULL, &column));
+  const int first = me.rank / 3 * 3, top = me.rank % 3;
+  check_members(row, (int[]){first, first + 1, first + 2}, 3);
+  check_members(column, (int[]){top, top + 3, top + 6}, 3);
   plait_group *groups[] = {row, column, me.world};
   for (call_kind kind = 0; kind < COLLECTIVES; kind++) {
     int order[COUNT_OF(groups)];

@@ -28,8 +28,10 @@ static void replace_group(program *state, team *chosen) {
   chosen->size = 1 + draw(&state->shared, RANKS);
   shuffle(chosen->members, RANKS, state->shared);
   for (int i = 0; i < chosen->size; i++)
-    if (chosen->members[i] == me.rank)
+    if (chosen->members[i] == me.rank) {
       CHECK_OK(plait_group_from_ranks(me.world, chosen->members, chosen->size, NULL, &chosen->group));
+      note_members(chosen->group, chosen->members);
+    }
 }
 
 static void make_call(program *state, call made) {

@@ -164,7 +164,7 @@ TEST(stray_clients_do_not_disturb_start_up, .ranks = {3}, .unjoined = true) {
   CHECK_ELAPSED(start, 0);
 }
 
-TEST(no_network_socket_is_open_and_no_descriptor_survives_exec, .ranks = {3}) {
+TEST(no_network_socket_is_open_and_no_descriptor_survives_exec, .ranks = {3}, .needs = SHARED_MEMORY) {
   exercise_all(me.world, 100 * KIB, 0);
   for (int descriptor = STDERR_FILENO + 1; descriptor < 1024; descriptor++) {
     describe("descriptor %d", descriptor);

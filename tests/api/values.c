@@ -79,7 +79,7 @@ static uint64_t reduced(plait_dtype dtype, plait_op op, uint64_t bits) {
 
 static const plait_dtype real_floats[] = {PLAIT_F8E4M3, PLAIT_F8E5M2, PLAIT_F16, PLAIT_BF16, PLAIT_F32, PLAIT_F64};
 
-TEST(the_tree_pairs_neighbours_first, .ranks = {7}) {
+TEST(the_tree_pairs_neighbours_first, .ranks = {7}, .needs = ONE_HOST) {
   /* 2^24 + 1 rounds back to 2^24, so the ones survive only where they meet each other first. */
   const double inputs[] = {0x1p24, 1, 1, 1, 1, 1, -0x1p24};
   CHECK_EQUAL(reduced(PLAIT_F32, PLAIT_SUM, float_bits(PLAIT_F32, inputs[me.rank])), float_bits(PLAIT_F32, 4));

@@ -168,7 +168,7 @@ static void write_blocks(const call *made) {
   for (int block = 0; out->data && block < out->blocks; block++) {
     char *image = out->image + out->offsets[block] * width;
     if (form->reduces)
-      write_reduction(&made->values, plait_size(made->group), origin, image, out->counts[block]);
+      write_reduction(&made->values, made->group, origin, image, out->counts[block]);
     else
       write_input(&made->values, form->out == BLOCK_PER_RANK ? block : made->root, origin, image, out->counts[block]);
   }

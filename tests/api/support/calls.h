@@ -4,6 +4,7 @@
 #define CALLS_H
 
 #include "reference.h"
+#include "topology.h"
 
 typedef enum call_kind {
   ALLREDUCE,

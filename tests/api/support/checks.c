@@ -1,5 +1,6 @@
 /* The checks that ranks make, and the traces from which the runner reports them. */
 #include "board.h"
+#include "topology.h"
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdarg.h>
@@ -47,7 +48,9 @@ void check_equal(const char *place, const char *text, int64_t actual, int64_t ex
 }
 
 void check_status(const char *place, const char *text, plait_status actual, plait_status expected) {
-  if (actual != expected)
+  /* A reset or a refusal does not prove that the process at the other end is gone. */
+  bool gone = expected == PLAIT_ERROR_RANK_DIED || expected == PLAIT_ERROR_RANK_LEFT;
+  if (actual != expected && !(gone && actual == PLAIT_ERROR_UNREACHABLE && topology_has_tcp()))
     fail_at(place, "%s gave \"%s\", not \"%s\"; the last error is: %s", text, plait_status_name(actual),
             plait_status_name(expected), plait_last_error());
 }

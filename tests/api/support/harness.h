@@ -15,11 +15,15 @@
 #define BRIEF 0.5
 #define PATIENCE 20.0
 
+/* A test is left out of the topologies that lack what it needs. */
+typedef enum test_needs { ANY_TOPOLOGY, ONE_HOST, SHARED_MEMORY } test_needs;
+
 typedef struct test {
   const char *name;
-  void (*body)(void);    /* what each rank runs */
-  int ranks[12];         /* a job is run for each of these sizes */
-  int rounds;            /* more than one repeats each job in new processes, on the same rendezvous and store */
+  void (*body)(void); /* what each rank runs */
+  int ranks[12];      /* a job is run for each of these sizes */
+  int rounds;         /* more than one repeats each job in new processes, on the same rendezvous and store */
+  test_needs needs;
   bool threads;          /* the ranks are threads of one process in every build */
   bool unjoined;         /* the body starts without me.world */
   void (*prepare)(void); /* runs first, in the process from which the job's ranks descend */

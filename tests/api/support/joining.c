@@ -1,5 +1,6 @@
 /* How the ranks of a test find one another: the one place that knows the rendezvous, and a store of the test's own. */
 #include "board.h"
+#include "topology.h"
 #include <stdio.h>
 #include <string.h>
 
@@ -15,6 +16,7 @@ plait_options job_options(void) {
   options.size = me.size;
   options.rendezvous = rendezvous;
   options.timeout = TIMEOUT;
+  apply_topology(&options);
   return options;
 }
 

@@ -1,6 +1,7 @@
 /* The reference arithmetic. Floats are held as doubles. Rounding a double's sum, product or quotient of two float32
  * values to float32 gives the correctly rounded result, so one implementation serves every float type. */
 #include "reference.h"
+#include "topology.h"
 #include <math.h>
 #include <string.h>
 
@@ -124,7 +125,15 @@ static uint64_t combine_integers(const recipe *values, uint64_t left, uint64_t r
   }
 }
 
-static uint64_t reduce_integers(const recipe *values, int size, int block, size_t index) {
+/* The ranks whose inputs make a block. */
+typedef struct sources {
+  int count;
+  int ranks[MOST_INPUTS];  /* host by host; the hosts are in the order of their lowest ranks */
+  int widths[MOST_INPUTS]; /* the ranks on each host */
+} sources;
+
+static uint64_t reduce_integers(const recipe *values, const sources *from, int block, size_t index) {
+  int size = from->count;
   uint64_t total = 0;
   for (int rank = 0; rank < size; rank++) {
     uint64_t input = widen(values->dtype, input_bits(values, rank, block, index));
@@ -160,34 +169,47 @@ static number combine_floats(const recipe *values, number left, number right) {
                    accumulate(type, accumulate(type, a[0] * b[1]) + accumulate(type, a[1] * b[0]))}};
 }
 
-static uint64_t reduce_floats(const recipe *values, int size, int block, size_t index) {
+static number combine_pairwise(const recipe *values, number *level, int count) {
+  for (int stride = 1; stride < count; stride *= 2)
+    for (int i = 0; i + stride < count; i += 2 * stride)
+      level[i] = combine_floats(values, level[i], level[i + stride]);
+  return level[0];
+}
+
+static uint64_t reduce_floats(const recipe *values, const sources *from, int block, size_t index) {
+  int size = from->count;
   const format *type = &formats[values->dtype];
   size_t parts = (size_t)type->parts;
   double factor = values->factor != 0 ? accumulate(type, values->factor) : 1;
   number level[MOST_INPUTS];
   level[0] = (number){{0, 0}};
-  for (int rank = 0; rank < size; rank++) {
-    level[rank] = (number){{0, 0}};
+  for (int i = 0; i < size; i++) {
+    int rank = from->ranks[i];
+    level[i] = (number){{0, 0}};
     for (size_t part = 0; part < parts; part++)
-      level[rank].part[part] =
+      level[i].part[part] =
           accumulate(type, factor * decode(type, input_bits(values, rank, block, index - index % parts + part)));
   }
-  for (int stride = 1; stride < size; stride *= 2)
-    for (int rank = 0; rank + stride < size; rank += 2 * stride)
-      level[rank] = combine_floats(values, level[rank], level[rank + stride]);
-  double total = level[0].part[index % parts];
+  int hosts = 0;
+  for (int first = 0; first < size; first += from->widths[hosts++])
+    level[hosts] = combine_pairwise(values, level + first, from->widths[hosts]);
+  double total = combine_pairwise(values, level, hosts).part[index % parts];
   return float_bits(values->dtype, values->op == PLAIT_AVG ? accumulate(type, total / size) : total);
 }
 
-typedef uint64_t part_function(const recipe *values, int rank_or_size, int block, size_t index);
+static uint64_t copy_input(const recipe *values, const sources *from, int block, size_t index) {
+  return input_bits(values, from->ranks[0], block, index);
+}
 
-static void write_block(part_function *part_at, const recipe *values, int rank_or_size, int block, char *out,
+typedef uint64_t part_function(const recipe *values, const sources *from, int block, size_t index);
+
+static void write_block(part_function *part_at, const recipe *values, const sources *from, int block, char *out,
                         size_t count) {
   size_t part_bytes = (size_t)formats[values->dtype].bits / 8;
   size_t bytes = count * element_bytes(values->dtype);
   size_t done = 0;
   for (; done < bytes && done < PERIOD * element_bytes(values->dtype); done += part_bytes) {
-    uint64_t bits = part_at(values, rank_or_size, block, done / part_bytes);
+    uint64_t bits = part_at(values, from, block, done / part_bytes);
     memcpy(out + done, &bits, part_bytes);
   }
   for (; done < bytes; done *= 2)
@@ -195,12 +217,28 @@ static void write_block(part_function *part_at, const recipe *values, int rank_o
 }
 
 void write_input(const recipe *values, int rank, int block, void *out, size_t count) {
-  write_block(input_bits, values, rank, block, out, count);
+  write_block(copy_input, values, &(sources){1, {rank}, {1}}, block, out, count);
 }
 
-void write_reduction(const recipe *values, int size, int block, void *out, size_t count) {
+void write_reduction(const recipe *values, const plait_group *group, int block, void *out, size_t count) {
+  int size = plait_size(group);
   CHECK(size <= MOST_INPUTS && is_defined(values));
-  write_block(formats[values->dtype].fraction ? reduce_floats : reduce_integers, values, size, block, out, count);
+  int hosts[MOST_INPUTS];
+  find_hosts(group, hosts);
+  sources from = {0};
+  uint64_t taken = 0;
+  for (int lowest = 0, host = 0; lowest < size; lowest++) {
+    if (taken & RANK(lowest))
+      continue;
+    for (int rank = lowest; rank < size; rank++)
+      if (hosts[rank] == hosts[lowest]) {
+        from.ranks[from.count++] = rank;
+        from.widths[host]++;
+        taken |= RANK(rank);
+      }
+    host++;
+  }
+  write_block(formats[values->dtype].fraction ? reduce_floats : reduce_integers, values, &from, block, out, count);
 }
 
 void unify_nans(plait_dtype dtype, void *elements, size_t count) {

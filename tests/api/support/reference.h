@@ -17,9 +17,9 @@ size_t element_bytes(plait_dtype dtype);
 /* Whether the headers define the recipe's reduction for its type. */
 bool is_defined(const recipe *values);
 
-/* A rank's input block, and the reduction of that block over ranks 0 to size - 1. */
+/* A rank's input block, and the reduction of that block over a group's ranks. */
 void write_input(const recipe *values, int rank, int block, void *out, size_t count);
-void write_reduction(const recipe *values, int size, int block, void *out, size_t count);
+void write_reduction(const recipe *values, const plait_group *group, int block, void *out, size_t count);
 
 /* Gives every NaN the same bits, since which one comes out is not promised. */
 void unify_nans(plait_dtype dtype, void *elements, size_t count);

@@ -2,6 +2,7 @@
  * reports to cmocka. An argument selects tests by a pattern such as "*timeout*". SIGALRM ends a hung job at once and
  * shows where its ranks are. */
 #include "board.h"
+#include "topology.h"
 #include <setjmp.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -83,6 +84,8 @@ static void run_jobs(void **state) {
 }
 
 void enlist(test *declared) {
+  if (!topology_offers(declared->needs))
+    return;
   if (test_count == MOST_TESTS)
     abort();
   tests[test_count++] = (struct CMUnitTest){.name = declared->name, .test_func = run_jobs, .initial_state = declared};

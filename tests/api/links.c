@@ -1,0 +1,253 @@
+/* What is particular to TCP links. Each test names its own topology. */
+#include "calls.h"
+#include "process.h"
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum { MOST_DESCRIPTORS = 1024 };
+
+static void join_over(const char *topology) {
+  use_topology(topology);
+  plait_options options = job_options();
+  join(&options);
+}
+
+static int socket_option(int descriptor, int name) {
+  int value = 0;
+  getsockopt(descriptor, SOL_SOCKET, name, &value, &(socklen_t){sizeof value});
+  return value;
+}
+
+static bool is_tcp(int descriptor, bool listening) {
+  return socket_option(descriptor, SO_PROTOCOL) == IPPROTO_TCP && socket_option(descriptor, SO_ACCEPTCONN) == listening;
+}
+
+static int count_connections(void) {
+  int count = 0;
+  for (int descriptor = 0; descriptor < MOST_DESCRIPTORS; descriptor++)
+    count += is_tcp(descriptor, false);
+  return count;
+}
+
+/* A link has a connection for notices besides those for data. Ranks that call each other at once have more for a
+ * moment. */
+static void await_links(int links) {
+  describe("%d links are due, and there were %d connections", links, count_connections());
+  meet();
+  AWAIT(count_connections() == links * (1 + job_options().sockets));
+  meet();
+}
+
+static void swap_messages(plait_group *group, int peer) {
+  call out = send_call(group, peer, 0, 100000, 0);
+  start(&out);
+  exercise(receive_call(group, peer, 0, 100000, 0));
+  finish(&out);
+}
+
+TEST(links_open_on_first_use_and_all_groups_share_them, .ranks = {4}, .unjoined = true) {
+  join_over("tcp");
+  plait_group *group = copy_of_world(NULL);
+  await_links(0);
+  swap_messages(me.world, me.rank ^ 1);
+  await_links(1);
+  swap_messages(group, me.rank ^ 1);
+  await_links(1);
+  swap_messages(group, me.rank ^ 2);
+  await_links(2);
+  for (int i = 0; i < 10; i++)
+    exercise_all(copy_of_world(NULL), 20000, (uint64_t)i);
+  await_links(3);
+  for (int descriptor = STDERR_FILENO + 1; descriptor < MOST_DESCRIPTORS; descriptor++)
+    CHECK(fcntl(descriptor, F_GETFD) != 0);
+  meet();
+  leave();
+  CHECK_EQUAL(count_connections(), 0);
+}
+
+TEST(only_ranks_on_different_hosts_are_connected_and_by_as_many_sockets_as_asked, .ranks = {7}, .unjoined = true) {
+  join_over("sockets");
+  int hosts[7];
+  find_hosts(me.world, hosts);
+  int elsewhere = 0;
+  for (int rank = 0; rank < me.size; rank++) {
+    swap_messages(me.world, rank);
+    elsewhere += hosts[rank] != hosts[me.rank];
+  }
+  await_links(elsewhere);
+}
+
+TEST(sums_go_within_each_host_first_and_then_by_the_hosts_lowest_ranks, .ranks = {7}, .unjoined = true) {
+  /* The hosts hold {0, 2, 4, 6}, {1, 5} and {3}, and 2^24 + 1 rounds back to 2^24. So the first host gives 2^24 + 2,
+   * the second cancels the 2^24, and the third's half is kept. */
+  const float inputs[] = {0x1p24F, -0x1p24F, 1, 0.5F, 1, 0, 1};
+  join_over("hosts");
+  float sum = 0;
+  CHECK_OK(plait_allreduce(me.world, &inputs[me.rank], &sum, 1, PLAIT_F32, PLAIT_SUM, NULL));
+  CHECK(sum == 2.5F);
+}
+
+TEST(forcing_tcp_changes_no_bit, .ranks = {7}, .unjoined = true) {
+  const char *topologies[] = {"memory", "tcp", "hosts", "hosts_tcp"};
+  const size_t count = 300000;
+  uint32_t *sums[COUNT_OF(topologies)];
+  for (int i = 0; i < COUNT_OF(topologies); i++) {
+    sums[i] = allocate(count, sizeof(float));
+    write_input(&(recipe){.dtype = PLAIT_F32}, me.rank, 0, sums[i], count);
+    join_over(topologies[i]);
+    CHECK_OK(plait_allreduce(me.world, sums[i], sums[i], 300, PLAIT_F32, PLAIT_SUM, NULL));
+    CHECK_OK(plait_allreduce(me.world, sums[i] + 300, sums[i] + 300, count - 300, PLAIT_F32, PLAIT_SUM, NULL));
+  }
+  CHECK(memcmp(sums[0], sums[1], count * sizeof(float)) == 0);
+  CHECK(memcmp(sums[2], sums[3], count * sizeof(float)) == 0);
+  CHECK(memcmp(sums[0], sums[2], count * sizeof(float)) != 0);
+  for (int i = 0; i < COUNT_OF(topologies); i++)
+    free(sums[i]);
+}
+
+/* Rank 0 starts 340 MiB of calls from one buffer. Rank 1 keeps reading the link for another group meanwhile. */
+TEST(a_sender_far_ahead_of_its_receiver_uses_bounded_memory, .ranks = {2}, .unjoined = true) {
+  enum { CALLS = 4096 };
+  join_over("tcp");
+  plait_group *group = copy_of_world(NULL);
+  char *data = allocate(MIB, 1);
+  memset(data, me.rank ? 0 : 7, MIB);
+  plait_work **works = allocate(CALLS, sizeof(plait_work *));
+  check_works(me.world);
+  size_t before = status_bytes("VmRSS");
+  for (int turn = 0; turn < me.size; turn++) {
+    for (int i = 0; me.rank == turn && i < CALLS; i++) {
+      size_t bytes = i % 30 < 2 ? MIB : 16 * KIB;
+      plait_work **work = me.rank ? NULL : &works[i];
+      CHECK_OK(i % 2     ? plait_broadcast(group, data, bytes, PLAIT_U8, 0, work)
+               : me.rank ? plait_recv(group, data, bytes, PLAIT_U8, 0, 0, NULL, work)
+                         : plait_send(group, data, bytes, PLAIT_U8, 1, 0, work));
+    }
+    for (int i = 0; turn == 0 && i < 1000; i++)
+      check_works(me.world);
+    CHECK(turn > 0 || status_bytes("VmRSS") < before + 48 * MIB);
+  }
+  for (int i = 0; me.rank == 0 && i < CALLS; i++)
+    CHECK_OK(plait_wait(works[i]));
+  CHECK(data[0] == 7 && data[MIB - 1] == 7);
+  free(works);
+  free(data);
+}
+
+/* Rank 1 joins with the odd options, and every rank is told. */
+static void check_refused(const plait_options *options, const plait_options *odd, const char *setting) {
+  CHECK_ERROR(plait_init(me.rank == 1 ? odd : options, &me.world), PLAIT_ERROR_SETTING, setting, "rank 1");
+  CHECK(!me.world);
+}
+
+TEST(ranks_that_disagree_on_the_transport_or_the_sockets_are_shown_both, .ranks = {3}, .unjoined = true) {
+  plait_options options = job_options();
+  plait_options odd = options;
+  odd.transport = "tcp";
+  check_refused(&options, &odd, "PLAIT_TRANSPORT");
+  CHECK_MENTIONS("auto on rank 0", "tcp on rank 1");
+  odd = options = job_options();
+  options.sockets = 3;
+  odd.sockets = 5;
+  check_refused(&options, &odd, "PLAIT_SOCKETS");
+  CHECK_MENTIONS("3 on rank 0", "5 on rank 1");
+}
+
+TEST(ranks_that_disagree_on_the_secret_are_told_without_seeing_it, .ranks = {3}, .unjoined = true) {
+  const char *secrets[][2] = {{"sesame", "Sesame"}, {"sesame", NULL}, {NULL, "sesame"}};
+  use_topology("tcp");
+  for (int i = 0; i < COUNT_OF(secrets); i++) {
+    plait_options options = store_options();
+    plait_options odd = options;
+    options.secret = secrets[i][0];
+    odd.secret = secrets[i][1];
+    check_refused(&options, &odd, "PLAIT_SECRET");
+    CHECK_MENTIONS(i == 0 ? "different" : "not set");
+    CHECK(!strstr(plait_last_error(), "esame"));
+    meet();
+  }
+}
+
+/* The one TCP listener of this process, which is its rank's. */
+static int own_listener(void) {
+  int listener = 0;
+  while (!is_tcp(listener, true))
+    CHECK(++listener < MOST_DESCRIPTORS);
+  return listener;
+}
+
+static struct sockaddr_in address_of(int listener) {
+  struct sockaddr_in address = {0};
+  CHECK(getsockname(listener, (struct sockaddr *)&address, &(socklen_t){sizeof address}) == 0);
+  CHECK(address.sin_family == AF_INET && address.sin_addr.s_addr == htonl(INADDR_LOOPBACK));
+  return address;
+}
+
+static int connect_to(struct sockaddr_in address) {
+  int client = socket(AF_INET, SOCK_STREAM, 0);
+  CHECK(client >= 0 && connect(client, (struct sockaddr *)&address, sizeof address) == 0);
+  return client;
+}
+
+TEST(stray_clients_of_a_listener_disturb_nothing, .ranks = {3}, .unjoined = true) {
+  enum { CLOSES, STAYS_SILENT, SAYS_LITTLE, SENDS_GARBAGE, MANNERS, STRAYS = 40 * MANNERS };
+  join_over("tcp");
+  struct sockaddr_in address = address_of(own_listener());
+  uint64_t garbage[512];
+  /* They come before the links are open, and again afterwards. */
+  for (int visit = 0; visit < 2; visit++) {
+    for (int i = 0; i < STRAYS; i++) {
+      int stray = connect_to(address);
+      write_input(&(recipe){.dtype = PLAIT_U64}, i, visit, garbage, COUNT_OF(garbage));
+      if (i % MANNERS == CLOSES)
+        close(stray);
+      else if (i % MANNERS != STAYS_SILENT)
+        CHECK(send(stray, garbage, i % MANNERS == SAYS_LITTLE ? 3 : sizeof garbage, MSG_NOSIGNAL) > 0);
+      if (i % MANNERS == SENDS_GARBAGE)
+        CHECK(recv(stray, garbage, 1, 0) <= 0);
+    }
+    meet();
+    exercise_all(me.world, 100 * KIB, (uint64_t)visit);
+  }
+}
+
+/* Passes bytes both ways until one side hangs up. */
+static void relay(int one, int other) {
+  struct pollfd ends[] = {{one, POLLIN, 0}, {other, POLLIN, 0}};
+  char bytes[256];
+  for (ssize_t length = 1; length > 0;) {
+    CHECK(poll(ends, 2, -1) > 0);
+    int from = ends[0].revents ? 0 : 1;
+    length = recv(ends[from].fd, bytes, sizeof bytes, 0);
+    if (length > 0)
+      length = send(ends[1 - from].fd, bytes, (size_t)length, MSG_NOSIGNAL);
+  }
+  close(one);
+  close(other);
+}
+
+/* Rank 0 leaves one job and joins a second, as whose listener its old port then answers: so it is when the kernel hands
+ * a port out again. Rank 1 is still in the first job too, and calls there. */
+TEST(a_rank_of_another_job_is_turned_away_and_disturbs_nothing, .ranks = {2}, .unjoined = true) {
+  join_over("tcp");
+  if (me.rank == 1) {
+    plait_group *first = me.world;
+    me.world = NULL;
+    join_over("tcp");
+    CHECK_ERROR(doomed(receive_call(first, 0, 0, 1, 0)), PLAIT_ERROR_UNREACHABLE, "rank 0", "127.0.0.1", "secret");
+    CHECK_OK(plait_finalize(first));
+  } else {
+    int old = fcntl(own_listener(), F_DUPFD, MOST_DESCRIPTORS / 2);
+    join_over("tcp");
+    for (struct pollfd called = {old, POLLIN, 0}; *shared_counter() == 0;)
+      if (poll(&called, 1, 10) > 0)
+        relay(accept(old, NULL, NULL), connect_to(address_of(own_listener())));
+  }
+  ++*shared_counter();
+  exercise_all(me.world, 100 * KIB, 0);
+}
