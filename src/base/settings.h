@@ -18,7 +18,7 @@
   X(algorithm, TEXT, "PLAIT_ALGORITHM", "auto",                                                                        \
     "Imposes algorithms, as in allreduce=tree,broadcast=chain. The same on every rank.")                               \
   X(tile, SIZE, "PLAIT_TILE", "0",                                                                                     \
-    "The bytes that a call moves in one step, from 256 to 128KiB; 0 leaves it to plait. The same on every rank.")      \
+    "The bytes that a call moves in one step, from 256 to 256KiB; 0 leaves it to plait. The same on every rank.")      \
   X(transport, TEXT, "PLAIT_TRANSPORT", "auto",                                                                        \
     "auto: shared memory within a host and TCP between hosts. tcp: TCP everywhere. The same on every rank.")           \
   X(interface, TEXT, "PLAIT_INTERFACE", "auto",                                                                        \
@@ -31,7 +31,7 @@
     "How long another host may be silent before its ranks count as unreachable; at least 2s.")                         \
   X(sockets, COUNT, "PLAIT_SOCKETS", "1",                                                                              \
     "The TCP connections, 1 to 8, over which large messages to one peer are spread. The same on every rank.")          \
-  X(cache_bypass, SIZE, "PLAIT_CACHE_BYPASS", "12MiB",                                                                 \
+  X(cache_bypass, SIZE, "PLAIT_CACHE_BYPASS", "8MiB",                                                                 \
     "Outputs of at least this size are written past the CPU's caches.")
 
 /* Gives options in which only the settings without a default can still be unset. options may be NULL. */

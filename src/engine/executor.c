@@ -186,12 +186,17 @@ static uint64_t choose_loan(const move *move) {
   unsigned flags = move->step->flags;
   if (move->out_bytes < MIN_LOAN_BYTES || move->destinations[move->step->destination_count - 1].place != PLACE_PEER)
     return HEAP_NOWHERE;
-  /* Out of place, an input is never written, whatever the plan. */
+  /* Out of place, an input is never written, whatever the plan. Writing a result over lines that a peer has just read
+   * costs two to three times what the loan saves. */
+  bool replaced =
+      operation->order.call.collective == COLLECTIVE_ALLREDUCE || operation->order.call.collective == COLLECTIVE_REDUCE;
   if (!(flags & STEP_REDUCES) && move->sources[0].place == PLACE_INPUT &&
-      (flags & STEP_MAY_LEND || !operation->order.in_place))
+      (!operation->order.in_place || (flags & STEP_MAY_LEND && !replaced)))
     return heap_offset(address_of(move, move->sources[0]), move->out_bytes);
-  /* An output that bypasses the cache would have to be read back from memory. */
-  if (flags & STEP_MAY_LEND && move->destinations[0].place == PLACE_OUTPUT && !operation->bypass_cache)
+  /* A lent output must be fetched back from its readers when it is next written, which pays only if it saves several
+   * copies. One that bypasses the cache would have to be read from memory. */
+  if (flags & STEP_MAY_LEND && move->destinations[0].place == PLACE_OUTPUT && move->step->destination_count > 2 &&
+      !operation->bypass_cache)
     return heap_offset(address_of(move, move->destinations[0]), move->out_bytes);
   return HEAP_NOWHERE;
 }
