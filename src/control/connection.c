@@ -4,13 +4,13 @@
 #include "base/clock.h"
 #include "base/process.h"
 #include "base/socket.h"
+#include "control/backoff.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define FIRST_PAUSE 0.0002
 #define LONGEST_LOCAL_PAUSE 0.02
 #define LONGEST_TCP_PAUSE 0.25
 /* How long one of a host's addresses may keep the others from being tried. */
@@ -134,19 +134,16 @@ static plait_status dial_and_greet(connection *connection) {
 }
 
 plait_status connection_ask(connection *connection, connection_talk *talk, void *subject) {
-  double pause = FIRST_PAUSE;
+  double pause = FIRST_PAUSE,
+         longest = connection->place->kind == PLACE_LOCAL ? LONGEST_LOCAL_PAUSE : LONGEST_TCP_PAUSE;
   for (;;) {
     plait_status status = connection->socket < 0 ? dial_and_greet(connection) : PLAIT_OK;
     if (!status && talk)
       status = talk(connection, subject);
     if (status)
       descriptor_close(&connection->socket);
-    if (status != PLAIT_PENDING)
+    if (status != PLAIT_PENDING || (status = backoff_rest(connection->patience, &pause, longest)))
       return status;
-    for (double end = clock_now() + pause, left = pause; left > 0; left = end - clock_now())
-      if ((status = patience_poll(connection->patience, NULL, 0, left)))
-        return status;
-    pause = earlier(pause * 1.25, connection->place->kind == PLACE_LOCAL ? LONGEST_LOCAL_PAUSE : LONGEST_TCP_PAUSE);
   }
 }
 

@@ -86,7 +86,7 @@ static plait_status use_variables(const launcher *launcher, number rank, number 
     size.value = size.value < 0 ? 1 : size.value;
   }
   bool placeless = itinerary->place.kind == PLACE_NONE && size.value != 1;
-  if (placeless && launcher && launcher->advice)
+  if (placeless && launcher && launcher->advice && !settings_variable("MASTER_ADDR"))
     return REFUSE("%s started this process and %s, or set PLAIT_RENDEZVOUS=tcp:HOST:PORT", launcher->name,
                   launcher->advice);
   if ((status = check_numbers(rank, size)))

@@ -9,26 +9,30 @@
 #include <string.h>
 #include <unistd.h>
 
+enum { PLAIN = 1 };
+
 /* Where the ancestors cannot tell two apart, the earlier one wins. */
 static const launcher launchers[] = {
     {"torchrun", "TORCHELASTIC_USE_AGENT_STORE", "True", "RANK", "WORLD_SIZE", .serves_store = true},
-    {"the environment", "WORLD_SIZE", NULL, "RANK", "WORLD_SIZE", .advice = NULL},
+    [PLAIN] = {"the environment", "RANK", NULL, "RANK", "WORLD_SIZE", .advice = NULL},
     {"the PMI launcher", "PMI_FD", NULL, "PMI_RANK", "PMI_SIZE", .bulletin = &pmi_bulletin},
     {"the PMIx launcher", "PMIX_NAMESPACE", NULL, "PMIX_RANK", NULL, .bulletin = &pmix_bulletin},
     {"mpiexec", "PMI_PORT", NULL, "PMI_ID", NULL, .advice = "offers PMI only at a port; leave out -pmi-port"},
     {"srun", "SLURM_STEP_NUM_TASKS", NULL, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS",
      .advice = "offers neither PMI nor PMIx; add --mpi=pmi2 or --mpi=pmix"},
-    {"the environment", "RANK", NULL, "RANK", "WORLD_SIZE", .advice = NULL},
 };
 
 enum { LAUNCHERS = sizeof launchers / sizeof *launchers, MAX_ANCESTORS = 64 };
 
 static bool is_seen(const launcher *launcher) {
   const char *value = settings_variable(launcher->marker);
-  /* By itself, so common a name may mean anything. */
-  if (strcmp(launcher->marker, "RANK") == 0 && !settings_variable("MASTER_ADDR"))
-    return false;
-  return value && (!launcher->marker_value || strcmp(value, launcher->marker_value) == 0);
+  return value && (!launcher->marker_value || strcmp(value, launcher->marker_value) == 0) &&
+         (!launcher->size_variable || settings_variable(launcher->size_variable));
+}
+
+/* Without a launcher, that is a mistake to report. RANK by itself is too common a name to mean a job. */
+static bool has_some_plain_variables(void) {
+  return settings_variable("WORLD_SIZE") || (settings_variable("RANK") && settings_variable("MASTER_ADDR"));
 }
 
 static FILE *open_file_of(pid_t pid, const char *name) {
@@ -84,5 +88,7 @@ const launcher *launcher_find(void) {
   for (int i = 0; i < LAUNCHERS; i++)
     if (is_seen(&launchers[i]))
       seen[count++] = &launchers[i];
+  if (count == 0 && has_some_plain_variables())
+    return &launchers[PLAIN];
   return count > 1 ? innermost(seen, count) : seen[0];
 }

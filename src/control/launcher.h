@@ -8,7 +8,7 @@ typedef struct launcher {
   const char *name;
   const char *marker, *marker_value; /* the variable that shows it, and the value that it must have, or NULL for any */
   const char *rank_variable, *size_variable; /* NULL if only the bulletin tells */
-  /* Where its ranks meet: at a bulletin, or at the master address, or nowhere, and then advice says what to do. */
+  /* Where its ranks meet: at a bulletin, or else at the master address. advice is for one that sets no address. */
   const bulletin *bulletin;
   bool serves_store; /* at the master address, so that rank 0 cannot */
   const char *advice;

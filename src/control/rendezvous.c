@@ -171,7 +171,7 @@ plait_status rendezvous_secret(rendezvous *self, digest *secret) {
 }
 
 plait_status rendezvous_addresses(rendezvous *self, address_list *addresses) {
-  return interfaces_choose(self->interface, &self->reach, addresses);
+  return explain(self, interfaces_choose(self->interface, &self->reach, addresses));
 }
 
 void rendezvous_close(rendezvous *self) {

@@ -20,17 +20,17 @@ plait_status rendezvous_check(const plait_options *options);
 
 /* Finds the launcher, if the options name no place to meet, and learns from it the rank and size that they lack.
  * Afterwards both are set and valid. patience must outlive the rendezvous. */
-plait_status rendezvous_open(plait_options *options, patience *patience, rendezvous **rendezvous);
+plait_status rendezvous_open(plait_options *options, patience *patience, rendezvous **opened);
 
 /* Every rank gets every rank's card, in rank order. All ranks make the same few exchanges. */
-plait_status rendezvous_exchange(rendezvous *rendezvous, const void *own_card, size_t card_bytes, void *cards);
+plait_status rendezvous_exchange(rendezvous *self, const void *own_card, size_t card_bytes, void *cards);
 
 /* After the first exchange: the job's secret, which no other job has, and the addresses of this host, with port 0, at
  * which other hosts should reach it. */
-plait_status rendezvous_secret(rendezvous *rendezvous, digest *secret);
-plait_status rendezvous_addresses(rendezvous *rendezvous, address_list *addresses);
+plait_status rendezvous_secret(rendezvous *self, digest *secret);
+plait_status rendezvous_addresses(rendezvous *self, address_list *addresses);
 
 /* NULL is allowed. */
-void rendezvous_close(rendezvous *rendezvous);
+void rendezvous_close(rendezvous *self);
 
 #endif

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "control/backoff.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -16,7 +17,6 @@
 #include <sys/random.h>
 
 #define CALL_KEY "plait/call"
-#define FIRST_PAUSE 0.0002
 #define LONGEST_PAUSE 0.02
 /* Large jobs poll more slowly, so that a store gets a bounded number of requests a second. */
 #define PAUSE_PER_RANK 0.0001
@@ -105,13 +105,7 @@ static plait_status get_entry(const exchange *exchange, int rank, entry *entry) 
 }
 
 static plait_status rest(exchange *exchange) {
-  plait_status status;
-  double end = clock_now() + exchange->pause;
-  exchange->pause = earlier(exchange->pause * 1.25, LONGEST_PAUSE + PAUSE_PER_RANK * exchange->seat.size);
-  do
-    status = patience_poll(exchange->seat.patience, NULL, 0, fdim(end, clock_now()));
-  while (!status && clock_now() < end);
-  return status;
+  return backoff_rest(exchange->seat.patience, &exchange->pause, LONGEST_PAUSE + PAUSE_PER_RANK * exchange->seat.size);
 }
 
 static plait_status blame_missing(const exchange *exchange) {

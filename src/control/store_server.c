@@ -205,7 +205,7 @@ static void welcome(server *server) {
   }
 }
 
-/* One who came after the last publication belongs to the next job. Clients join the list roughly as they arrive. */
+/* One who came after the last publication belongs to the next job. */
 static bool owes_an_answer(server *server) {
   list_each (node, &server->clients) {
     if (container_of(node, visitor, node)->arrival != server->publications)

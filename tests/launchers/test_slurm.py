@@ -20,6 +20,7 @@ SlurmdLogFile={folder}/%n.log
 PlugStackConfig={folder}/none
 MailProg=/bin/true
 MpiDefault=none
+TmpFS={folder}/%n
 ProctrackType=proctrack/pgid
 TaskPlugin=task/none
 SlurmdParameters=config_overrides
@@ -54,12 +55,14 @@ def srun(a, b, tmp_path_factory):
     return lambda *words, **variables: a.start("srun", "--nodes=2", "--ntasks=3", *words, **slurm, **variables)
 
 
-def test_srun_spans_two_hosts_with_pmi_or_a_rendezvous_and_says_so_without(srun, member):
-    found = peers(check_job(3, srun("--mpi=pmi2", member, 3)))
+@pytest.mark.parametrize("protocol", ["pmi2", "pmix"])
+def test_srun_spans_two_hosts(srun, member, protocol):
+    found = peers(check_job(3, srun(f"--mpi={protocol}", member, 3, WORLD_SIZE=3))) - {"127.0.0.1"}  # libpmix's own
     assert found
     assert found <= {"10.1.0.1", "10.1.0.2"}
+
+
+def test_srun_without_pmi_needs_a_place_to_meet(srun, member):
     check_job(3, srun(member, PLAIT_RENDEZVOUS="tcp:a:29500"))
-    check_job(
-        3, srun("sh", "-c", 'RANK=$SLURM_PROCID exec "$0"', member, WORLD_SIZE=3, MASTER_ADDR="a", MASTER_PORT=1234)
-    )
+    check_job(3, srun(member, MASTER_ADDR="a", MASTER_PORT=29500))
     assert "add --mpi=pmi2" in failure(srun(member))

@@ -1,0 +1,21 @@
+/* Pauses between tries, which grow, so that a short wait ends soon and a long one costs little. */
+#ifndef PLAIT_CONTROL_BACKOFF_H
+#define PLAIT_CONTROL_BACKOFF_H
+
+#include "base/clock.h"
+#include "base/patience.h"
+
+#define FIRST_PAUSE 0.0002
+
+/* Start with *pause at FIRST_PAUSE. */
+static inline plait_status backoff_rest(patience *patience, double *pause, double longest) {
+  plait_status status;
+  double end = clock_now() + *pause;
+  *pause = earlier(*pause * 1.25, longest);
+  do
+    status = patience_poll(patience, NULL, 0, fdim(end, clock_now()));
+  while (!status && clock_now() < end);
+  return status;
+}
+
+#endif
