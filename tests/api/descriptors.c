@@ -56,7 +56,7 @@ TEST(groups_and_shareable_memory_cost_no_descriptors, .ranks = {3}, .prepare = b
     CHECK_OK(plait_free(buffers[i]));
 }
 
-TEST(a_rank_with_no_descriptor_to_spare_gets_results_or_an_error, .ranks = {3}) {
+TEST(a_rank_with_no_descriptor_to_spare_gets_results_or_an_error, .ranks = {3}, .needs = SHARED_MEMORY) {
   plait_group *group = copy_of_world(NULL);
   call made = plain_call(group, ALLREDUCE, MIB);
   made.memory = me.rank == 1 ? ORDINARY : SHAREABLE;

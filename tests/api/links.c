@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -137,6 +138,22 @@ TEST(a_sender_far_ahead_of_its_receiver_uses_bounded_memory, .ranks = {2}, .unjo
   CHECK(data[0] == 7 && data[MIB - 1] == 7);
   free(works);
   free(data);
+}
+
+/* In the first round the short rank calls first, in the second it is called. */
+TEST(a_rank_with_no_descriptor_for_a_link_is_the_one_at_fault, .ranks = {2}, .rounds = 2, .unjoined = true) {
+  join_over("tcp");
+  int lowest_free = dup(STDERR_FILENO);
+  close(lowest_free);
+  size_t limit = me.rank == 1 ? set_limit(RLIMIT_NOFILE, (size_t)lowest_free) : 0;
+  meet();
+  if (me.rank == me.round)
+    doze(0.1);
+  CHECK(plait_barrier(me.world, NULL) != PLAIT_OK);
+  CHECK_FAULT(me.world, PLAIT_ERROR_RESOURCE, RANK(1));
+  meet();
+  if (me.rank == 1)
+    set_limit(RLIMIT_NOFILE, limit);
 }
 
 /* Rank 1 joins with the odd options, and every rank is told. */

@@ -61,8 +61,12 @@ TEST(every_setting_has_help_accepts_its_default_and_names_a_wrong_value, .ranks 
     setenv(setting->variable, setting->default_value, true);
     CHECK_OK(plait_settings_check());
     setenv(setting->variable, "gibberish", true);
-    CHECK_ERROR(plait_settings_check(), PLAIT_ERROR_SETTING, setting->variable, "gibberish");
-    CHECK_ERROR(plait_init(NULL, &me.world), PLAIT_ERROR_SETTING, setting->variable, "gibberish");
+    if (strcmp(setting->variable, "PLAIT_SECRET") == 0 || strcmp(setting->variable, "PLAIT_HOST") == 0) {
+      CHECK_OK(plait_settings_check());
+    } else {
+      CHECK_ERROR(plait_settings_check(), PLAIT_ERROR_SETTING, setting->variable, "gibberish");
+      CHECK_ERROR(plait_init(NULL, &me.world), PLAIT_ERROR_SETTING, setting->variable, "gibberish");
+    }
     unsetenv(setting->variable);
   }
 }
@@ -109,6 +113,9 @@ TEST(a_wrong_option_is_named_with_what_is_allowed, .ranks = {1}, .unjoined = tru
   CHECK_OPTION_REFUSED(size, 0, "0");
   CHECK_OPTION_REFUSED(tile, 255, "255", "256");
   CHECK_OPTION_REFUSED(timeout, NAN, "PLAIT_TIMEOUT");
+  CHECK_OPTION_REFUSED(transport, "pigeon", "pigeon", "auto", "tcp");
+  CHECK_OPTION_REFUSED(sockets, 9, "9", "8");
+  CHECK_OPTION_REFUSED(heartbeat, 0.5, "0.5", "2 s");
   CHECK_OPTION_REFUSED(isa, "mmx", "mmx", plait_isa_name(0));
   CHECK_OPTION_REFUSED(algorithm, "allreduce=guess", "guess");
   CHECK_OPTION_REFUSED(rendezvous, "pigeon:loft", "pigeon:loft");

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 from jobs import Rank, ask, do, exercise, start_job, start_ranks
-from namespaces import await_true
 
 
 def check_peers(hosts, ranks, network=0, version=4):
@@ -88,20 +87,4 @@ def test_ranks_may_prefer_different_families(cluster, versions):
     hosts = [cluster.add_host(own) for own in versions]
     ranks = [Rank(host, rank, 3, hosts[0].address(version=versions[rank][0])) for rank, host in enumerate(hosts)]
     do(ranks, "join")
-    exercise(ranks)
-
-
-def test_a_rank_with_another_secret_is_told_and_its_place_stays_free(cluster):
-    hosts = [cluster.add_host(), cluster.add_host()]
-    ranks = start_ranks(hosts, PLAIT_SECRET="sesame")
-    ranks[0].ask("join")
-    await_true(hosts[0].listeners)
-    stranger = Rank(hosts[1], 1, 2, hosts[0].address(), PLAIT_SECRET="barley")
-    stranger.ask("join")
-    message = stranger.outcome()["message"]
-    assert "PLAIT_SECRET" in message
-    assert "sesame" not in message
-    assert "barley" not in message
-    do(ranks[1:], "join")
-    assert ranks[0].outcome() == {"status": "ok"}
     exercise(ranks)

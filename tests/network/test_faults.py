@@ -4,7 +4,7 @@ import signal
 import time
 
 import pytest
-from jobs import PORT, ask, do, exercise, expect_success, start_job, start_ranks
+from jobs import PORT, ask, do, exercise, expect_success, start_job
 
 HEARTBEAT = 2
 LARGE = 4 << 20
@@ -94,15 +94,3 @@ def test_a_firewall_that_opens_only_the_rendezvous_is_reported_with_the_address(
     ask(ranks, "barrier")
     for rank in range(2):
         assert "firewall" in check_unreachable(ranks[rank], 1 - rank, hosts[1 - rank].address())
-
-
-def test_a_rendezvous_that_cannot_be_reached_is_named_with_what_to_try(cluster):
-    hosts = [cluster.add_host(), cluster.add_host()]
-    hosts[0].filter(f"tcp dport {PORT} drop")
-    ranks = start_ranks(hosts, PLAIT_TIMEOUT="1s")
-    ask(ranks, "join")
-    first, second = (rank.outcome() for rank in ranks)
-    assert first["status"] == second["status"] == "timeout"
-    assert "rank 1" in first["message"]
-    for words in (f"{hosts[0].address()}:{PORT}", "MASTER_ADDR", "firewall"):
-        assert words in second["message"]

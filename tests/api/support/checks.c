@@ -69,7 +69,11 @@ void check_mentions(const char *place, const char *const *phrases) {
 }
 
 void check_fault(const char *place, plait_group *group, plait_status status, uint64_t ranks) {
-  check_status(place, "plait_group_status", plait_group_status(group), status);
+  plait_status actual = plait_group_status(group);
+  /* A rank that lacks the means for a connection cannot tell the others so. */
+  bool untold = status == PLAIT_ERROR_RESOURCE && !(ranks & RANK(plait_rank(group))) && topology_has_tcp();
+  if (!(untold && actual == PLAIT_ERROR_UNREACHABLE))
+    check_status(place, "plait_group_status", actual, status);
   int faulty[64];
   int count = plait_group_faulty_ranks(group, faulty, COUNT_OF(faulty));
   uint64_t found = 0;
