@@ -57,6 +57,7 @@ typedef struct channel {
   uint64_t messages_sent, messages_received;
   unsigned message_credits, messages_owed;
   bool closed, left;        /* by this rank, and by the peer */
+  bool greeted;             /* with a report */
   bool answered;            /* the last roll call */
   bool report_unchecked;    /* it is about calls that this rank has not reached */
   struct report *report;    /* the peer's latest */

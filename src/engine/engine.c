@@ -2,12 +2,14 @@
 #include "base/process.h"
 #include "engine/notice.h"
 
-#include <search.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
 enum { FIRST_BUCKETS = 64 };
+
+/* The data of calls that have succeeded may still be on its way, however short the linger. */
+#define LEAST_PARTING_SECONDS 1.0
 
 void engine_retain(engine *engine) { atomic_fetch_add_explicit(&engine->references, 1, memory_order_relaxed); }
 
@@ -40,7 +42,8 @@ static void free_parts(engine *engine) {
     engine->network->class->close(engine->network);
   engine->network = NULL;
   engine->peer_count = engine->open_count = engine->touched_count = 0;
-  tdestroy(engine->farewells, free);
+  for (int i = 0; i < FAREWELLS; i++)
+    free(engine->farewells[i]);
   free(engine->open_peers);
   descriptor_close(&engine->poller);
   descriptor_close(&engine->kick);
@@ -139,10 +142,13 @@ static bool has_backlog(const engine *engine) {
 
 void engine_destroy(engine *engine, double deadline) {
   engine_lock(engine);
-  for (int i = 0; i < engine->open_count; i++)
-    notice_goodbye(engine->open_peers[i]);
-  /* A caller whose call has just been cancelled may still be on its way out. */
-  while (engine->attendants > 0 || (has_backlog(engine) && clock_now() < deadline)) {
+  deadline = fmax(deadline, clock_now() + LEAST_PARTING_SECONDS);
+  for (int told = 0;;) {
+    while (told < engine->open_count)
+      notice_goodbye(engine->open_peers[told++]);
+    /* A caller whose call has just been cancelled may still be on its way out. */
+    if (engine->attendants == 0 && (!has_backlog(engine) || clock_now() >= deadline))
+      break;
     engine_leave(engine);
     nanosleep(&(struct timespec){0, 1000000}, NULL);
     engine_lock(engine);

@@ -262,7 +262,7 @@ static bool run_move(move *move) {
       return false;
   }
   move->loan = choose_loan(move);
-  if (!reduces)
+  if (!reduces && !move->borrows) /* a loan could be recalled before the link has read it */
     move->result = engine->sources[0];
   else if (move->destinations[0].place != PLACE_PEER && !operation->bypass_cache)
     move->result = address_of(move, move->destinations[0]);

@@ -1,7 +1,7 @@
-/* Leaving a group opens no link. The last words are kept instead, for members that turn up later. */
+/* Leaving a group opens no link. The last words are kept instead, for members that turn up later. A member that comes
+ * after they have been forgotten finds this rank absent when its call times out. */
 #include "engine/notice.h"
 
-#include <search.h>
 #include <stdlib.h>
 
 typedef struct farewell {
@@ -10,12 +10,6 @@ typedef struct farewell {
   _Alignas(8) char notices[];
 } farewell;
 
-static int compare(const void *left, const void *right) {
-  uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-  return (a > b) - (a < b);
-}
-
-/* Without the memory, a member that turns up finds this rank absent when its call times out. */
 void farewell_keep(const team *team) {
   report report;
   revocation_buffer revocation;
@@ -29,16 +23,19 @@ void farewell_keep(const team *team) {
   *kept = (farewell){team->id, team->status ? report.head.length : 0};
   memcpy(kept->notices, &report, report.head.length);
   memcpy(kept->notices + report.head.length, &revocation, revocation.notice.head.length);
-  if (!tsearch(kept, &team->engine->farewells, compare))
-    free(kept);
+  farewell **place = &team->engine->farewells[team->engine->farewell_count++ % FAREWELLS];
+  free(*place);
+  *place = kept;
 }
 
 void farewell_say(engine *engine, channel *channel) {
-  farewell **found = tfind(&channel->key, &engine->farewells, compare);
-  if (!found)
-    return;
-  channel->closed = true;
-  if ((*found)->revocation_at)
-    notice_send(engine, channel->peer, (const notice_head *)((*found)->notices + (*found)->revocation_at));
-  notice_send(engine, channel->peer, (const notice_head *)(*found)->notices);
+  for (size_t i = 0; i < FAREWELLS && engine->farewells[i]; i++) {
+    const farewell *kept = engine->farewells[i];
+    if (kept->team != channel->key)
+      continue;
+    channel->closed = true;
+    if (kept->revocation_at)
+      notice_send(engine, channel->peer, (const notice_head *)(kept->notices + kept->revocation_at));
+    notice_send(engine, channel->peer, (const notice_head *)kept->notices);
+  }
 }

@@ -119,7 +119,13 @@ static void take(engine *engine, peer *peer, const notice_head *head) {
     engine_run_out_of_memory(engine);
 }
 
+static void check_network(engine *engine) {
+  if (engine->network && engine->network->failure && !engine->breakdown)
+    engine_break_down(engine, engine->network->failure);
+}
+
 static void lose(engine *engine, peer *peer) {
+  check_network(engine);
   peer->gone = true;
   list_each (node, &engine->teams) {
     team *candidate = container_of(node, team, node);
@@ -148,6 +154,5 @@ void notices_read_network(engine *engine) {
     peer_open(engine, peer);
     notices_read(engine, peer);
   }
-  if (network->failure && !engine->breakdown)
-    engine_break_down(engine, network->failure);
+  check_network(engine);
 }

@@ -51,7 +51,7 @@ void revocation_apply(team *team, const revocation *revocation);
 void collective_start(operation *operation);
 /* team is NULL if this rank has not made it. */
 void report_write(const team *team, uint64_t id, unsigned flags, uint32_t max_records, report *report);
-void report_send(engine *engine, const channel *channel, unsigned flags);
+void report_send(engine *engine, channel *channel, unsigned flags);
 void report_check(team *team, channel *channel); /* may fail the team */
 void report_dispute(operation *operation, channel *channel);
 void report_add_last_call(text *text, const channel *channel); /* "; its last call was allgather #4" */

@@ -93,7 +93,7 @@ static bool enqueue(operation *operation, bool gated) {
   operation->gated = gated;
   operation->advance = collective_start;
   operation->awaited = operation->probed = operation->aimed = NULL;
-  operation->unsettled = operation->roll_called = false;
+  operation->unsettled = false;
   operation->scratch = NULL;
   operation->timeout = team->timeout;
   operation->started = 0;

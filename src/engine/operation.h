@@ -75,7 +75,7 @@ struct operation {
   /* Its clock, from when it was first seen running. */
   double timeout, started, next_probe;
   channel *probed;
-  bool roll_called;
+  int roll_calls_left;
 
   /* A message's. */
   list matching; /* in its mailbox */

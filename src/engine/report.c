@@ -38,10 +38,11 @@ void report_write(const team *team, uint64_t id, unsigned flags, uint32_t max_re
   report->head = (notice_head){id, NOTICE_REPORT, (uint32_t)length};
 }
 
-void report_send(engine *engine, const channel *channel, unsigned flags) {
+void report_send(engine *engine, channel *channel, unsigned flags) {
   report report;
   report_write(channel->team, channel->key, flags, HISTORY, &report);
   notice_send(engine, channel->peer, &report.head);
+  channel->greeted = true;
 }
 
 static void add_side(text *text, const team *team, int member, const char *verb, const call *call, uint64_t number) {

@@ -33,9 +33,10 @@ bool engine_pay(engine *engine) {
 }
 
 bool engine_sweep(engine *engine) {
-  bool moved = engine_pay(engine);
+  /* First, so that room that comes after an attempt to send leaves its event for the sleeper. */
   if (engine->network)
     engine->network->class->poll(engine->network);
+  bool moved = engine_pay(engine);
   for (int i = 0; i < engine->open_count; i++) {
     peer *peer = engine->open_peers[i];
     moved |= peer_receive(engine, peer);

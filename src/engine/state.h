@@ -19,7 +19,7 @@ struct peer {
   char label[PEER_LABEL_BYTES];
 };
 
-enum { HISTORY = 64 };
+enum { HISTORY = 64, FAREWELLS = 256 };
 
 typedef struct record {
   call call;
@@ -60,7 +60,8 @@ struct engine {
   network *network; /* NULL if no link has one */
   channel_table channels;
   list teams;
-  void *farewells;       /* a tsearch tree */
+  struct farewell *farewells[FAREWELLS]; /* a ring */
+  size_t farewell_count;
   const char *breakdown; /* why a frame or notice was lost, after which no group can be trusted; or NULL */
 
   list runnable;

@@ -43,11 +43,12 @@ plait_status team_create(engine *engine, uint64_t id, const char *name, const in
   list_init(&team->collectives);
   list_init(&team->messages);
   engine_enter(engine);
-  bool opened = !engine->breakdown && open_channels(team, members);
+  const char *breakdown = engine->breakdown;
+  bool opened = !breakdown && open_channels(team, members);
   engine_leave(engine);
   if (!opened) {
     free(team);
-    return error_no_memory();
+    return breakdown ? error_set(PLAIT_ERROR_RESOURCE, "this rank %s", breakdown) : error_no_memory();
   }
   *created = team;
   return PLAIT_OK;

@@ -8,24 +8,42 @@
 #define FIRST_PROBE 0.02
 #define LONGEST_PROBE_INTERVAL 1.0
 #define ROLL_CALL_LEAD 0.5
+#define CONNECTING_LEAD 10.0 /* an earlier roll call opens the links that the last one needs */
 
-enum { DESCRIBED_RANKS = 4 };
+enum { DESCRIBED_RANKS = 4, MAX_PROBED_SENDERS = 64 };
 
 static bool is_collective(const operation *operation) { return operation->order.kind == OPERATION_COLLECTIVE; }
 
 static double deadline_of(const operation *operation) { return operation->started + operation->timeout; }
 
 static double roll_call_time(const operation *operation) {
-  return is_collective(operation) && !operation->roll_called
-             ? deadline_of(operation) - earlier(ROLL_CALL_LEAD, operation->timeout / 2)
-             : INFINITY;
+  if (operation->roll_calls_left == 0 || operation->timeout == INFINITY)
+    return INFINITY;
+  return deadline_of(operation) - (operation->roll_calls_left == 1
+                                       ? earlier(ROLL_CALL_LEAD, operation->timeout / 2)
+                                       : earlier(CONNECTING_LEAD, operation->timeout * 0.75));
 }
 
 static double next_due(const operation *operation) {
   return earlier(operation->next_probe, earlier(roll_call_time(operation), deadline_of(operation)));
 }
 
+/* A rank that has no link to this one has not said that it left, and its death would not show. */
+static void probe_partners(operation *operation) {
+  const team *team = operation->team;
+  int other = operation->order.call.root;
+  for (int member = 0; member < team->size; member++)
+    if ((member == other || (other == PLAIT_ANY_SOURCE && team->size <= MAX_PROBED_SENDERS)) &&
+        !team->channels[member]->greeted)
+      report_send(team->engine, team->channels[member], 0);
+  operation->next_probe = INFINITY;
+}
+
 static void probe(operation *operation, double now) {
+  if (!is_collective(operation)) {
+    probe_partners(operation);
+    return;
+  }
   if (operation->awaited && operation->awaited != operation->probed)
     report_send(operation->engine, operation->awaited, 0);
   operation->probed = operation->awaited;
@@ -34,7 +52,7 @@ static void probe(operation *operation, double now) {
 
 static void call_the_roll(operation *operation) {
   team *team = operation->team;
-  operation->roll_called = true;
+  operation->roll_calls_left--;
   for (int member = 0; member < team->size; member++) {
     team->channels[member]->answered = false;
     if (member != team->rank && !member_lost(team, member))
@@ -43,7 +61,7 @@ static void call_the_roll(operation *operation) {
 }
 
 /* Only the members with the most of it are blamed: the others may well be waiting for them. */
-typedef enum suspicion { INNOCENT, AWAITED, IN_AN_EARLIER_CALL, ABSENT } suspicion;
+typedef enum suspicion { INNOCENT, AWAITED, IN_AN_EARLIER_CALL, NOT_CONNECTED, ABSENT } suspicion;
 
 static suspicion suspicion_of(const operation *operation, int member) {
   const team *team = operation->team;
@@ -56,7 +74,7 @@ static suspicion suspicion_of(const operation *operation, int member) {
   if (member == team->rank)
     return INNOCENT;
   if (!channel->answered && !channel->left)
-    return ABSENT;
+    return channel->peer->link->connected || channel->peer->gone ? ABSENT : NOT_CONNECTED;
   if (channel->report->started < operation->number)
     return channel->report->flags & REPORT_IN_CALL ? IN_AN_EARLIER_CALL : ABSENT;
   return channel == operation->awaited ? AWAITED : INNOCENT;
@@ -129,7 +147,8 @@ void engine_watch(engine *engine, double now) {
     if (fresh->started != 0)
       break;
     fresh->started = now;
-    fresh->next_probe = is_collective(fresh) ? now + FIRST_PROBE : INFINITY;
+    fresh->roll_calls_left = is_collective(fresh) ? 1 + fresh->team->networked : 0;
+    fresh->next_probe = is_collective(fresh) || fresh->team->networked ? now + FIRST_PROBE : INFINITY;
     engine->next_due = earlier(engine->next_due, next_due(fresh));
   }
   if (now < engine->next_due)

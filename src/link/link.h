@@ -92,6 +92,7 @@ typedef struct link_class {
 struct link_end {
   const link_class *class;
   size_t slot_bytes; /* the longest payload */
+  bool connected;    /* it has been, at least */
   bool prefers_send; /* for the room that was last reserved */
   /* Frames that were committed, and those of them that would reach the peer even if this process ended now. */
   uint64_t committed, dispatched;

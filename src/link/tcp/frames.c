@@ -60,7 +60,7 @@ void *frames_reserve(link_end *base, size_t length, const arrival *reusable) {
   if (link->phase != PHASE_CONNECTED || link->abandoned || !push(link))
     return NULL;
   if (!link->out.bytes && !(link->out.bytes = slot_take(link->network, TCP_SLOT_BYTES))) {
-    give_up(link, "this rank has no memory for a frame");
+    link_run_short(link);
     return NULL;
   }
   return link->out.bytes + sizeof(frame_head);
@@ -149,7 +149,7 @@ static bool begin_receiving(tcp_link *link, tcp_socket *socket) {
     link->in_target = link->aim_target;
     link->aim_target = NULL;
   } else if (link->in_slot && !(link->in_target = slot_take(link->network, link->in_head.length))) {
-    give_up(link, "this rank has no memory for a frame");
+    link_run_short(link);
     return false;
   }
   link->in_done = 0;

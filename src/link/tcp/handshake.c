@@ -10,13 +10,13 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
-#include <stdio.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/random.h>
 
-enum { MAX_STRANGERS = 64, KEEPALIVE_PROBES = 3, HASTY_SYN_RETRIES = 1 };
+enum { MAX_STRANGERS = 64, KEEPALIVE_PROBES = 3, HASTY_SYN_RETRIES = 1, REDIALS = 3 };
 
 #define MAGIC "plait-1"
 
@@ -41,11 +41,11 @@ struct handshake {
   tcp_network *network;
   tcp_link *link; /* NULL for one that was accepted */
   list node;
-  int descriptor, index, address;
+  int descriptor, index, address, redials;
   stage stage;
   size_t done; /* bytes of the exchange, sent or received */
   exchange exchange;
-  char problem[96]; /* with the first address */
+  int problem; /* with the first address */
 };
 
 static void set_option(int descriptor, int level, int name, double value) {
@@ -117,58 +117,95 @@ static bool connect_to(handshake *handshake, const address *address, bool last) 
          (connect(handshake->descriptor, &address->any, address_length(address)) == 0 || errno == EINPROGRESS);
 }
 
-/* Tries the peer's addresses in turn, from the handshake's. problem is why the one before failed. */
-static void dial(handshake *handshake, const char *problem) {
+static bool is_shortage(int number) {
+  return number == EMFILE || number == ENFILE || number == ENOMEM || number == ENOBUFS;
+}
+
+/* number is an errno, or 0 for an impostor. */
+static void try_next_address(handshake *handshake, int number) {
+  if (handshake->address++ == 0 || is_shortage(number))
+    handshake->problem = number;
+}
+
+static void give_up_dialling(handshake *handshake) {
   tcp_link *link = handshake->link;
-  const address_list *list = &link->addresses;
   char text[ADDRESS_TEXT_BYTES], words[128];
-  for (;; handshake->address++) {
-    if (problem && handshake->address == 1)
-      (void)snprintf(handshake->problem, sizeof handshake->problem, "%s", problem);
+  address_text(link->addresses.addresses, text);
+  if (is_shortage(handshake->problem))
+    link_run_short(link);
+  else if (handshake->problem == ECONNREFUSED || handshake->problem == ECONNRESET)
+    link_break(link, "%s refuses connections; most likely its process has ended, or else a firewall rejects them",
+               text);
+  else
+    link_break(link, "cannot connect to %s: %s; check the route, the firewall and PLAIT_INTERFACE", text,
+               handshake->problem ? strerror_r(handshake->problem, words, sizeof words)
+                                  : "what answers there does not know this job's secret");
+  handshake_end(handshake);
+}
+
+/* Tries the peer's addresses in turn, from the handshake's. */
+static void dial(handshake *handshake) {
+  const address_list *list = &handshake->link->addresses;
+  for (; handshake->address < list->count; try_next_address(handshake, errno)) {
     hang_up(handshake);
-    if (handshake->address == list->count)
-      break;
     if (connect_to(handshake, &list->addresses[handshake->address], handshake->address == list->count - 1))
       return;
-    problem = strerror_r(errno, words, sizeof words);
   }
-  link_break(link, "cannot connect to %s%s: %s; if that rank is running, check the firewall and PLAIT_INTERFACE",
-             address_text(list->addresses, text), list->count > 1 ? " or its other addresses" : "", handshake->problem);
-  handshake_end(handshake);
+  give_up_dialling(handshake);
 }
 
 void handshake_dial(tcp_link *link, int index) {
   handshake *handshake = create(link->network, link, -1);
   if (!handshake) {
-    link_break(link, "this rank has no memory for a connection");
+    link_run_short(link);
     return;
   }
   handshake->index = index;
   link->sockets[index].dialling = handshake;
-  dial(handshake, NULL);
+  dial(handshake);
 }
 
+/* The one that has been silent longest, or else the oldest. A caller that is turned away by mistake calls again. */
+static void turn_one_away(tcp_network *network) {
+  list *chosen = network->strangers.next;
+  list_each (node, &network->strangers) {
+    if (container_of(node, handshake, node)->stage == AWAITS_HELLO) {
+      chosen = node;
+      break;
+    }
+  }
+  handshake_end(container_of(chosen, handshake, node));
+}
+
+static void admit(tcp_network *network, int descriptor) {
+  handshake *handshake = create(network, NULL, descriptor);
+  if (!handshake) {
+    descriptor_close(&descriptor);
+    return;
+  }
+  list_append(&network->strangers, &handshake->node);
+  network->stranger_count++;
+  if (watch(handshake))
+    handshake_continue(handshake);
+  else
+    handshake_end(handshake);
+}
+
+/* accept would report a shortage even with no caller waiting, so ask first. */
 void handshake_accept(tcp_network *network, const listener *listener) {
-  for (;;) {
+  while (poll(&(struct pollfd){listener->socket, POLLIN, 0}, 1, 0) == 1) {
     int descriptor = descriptor_open(accept4(listener->socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
-    bool shortage = descriptor < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS);
-    if (descriptor < 0 && errno == EAGAIN)
-      return;
-    if (shortage && list_empty(&network->strangers)) {
-      network->base.failure = "cannot accept a connection: out of descriptors (ulimit -n) or memory";
+    if (descriptor >= 0) {
+      admit(network, descriptor);
+      if (network->stranger_count > MAX_STRANGERS + network->options.size * (1 + network->options.sockets))
+        turn_one_away(network);
+    } else if (is_shortage(errno) && network->stranger_count > 0) {
+      turn_one_away(network);
+    } else if (errno != ECONNABORTED) {
+      if (is_shortage(errno))
+        network->base.failure = SHORTAGE;
       return;
     }
-    if (shortage || network->stranger_count > MAX_STRANGERS + network->options.size * (1 + network->options.sockets))
-      handshake_end(container_of(list_take(&network->strangers), handshake, node));
-    handshake *handshake = descriptor >= 0 ? create(network, NULL, descriptor) : NULL;
-    if (!handshake) {
-      descriptor_close(&descriptor);
-      continue;
-    }
-    list_append(&network->strangers, &handshake->node);
-    network->stranger_count++;
-    if (!watch(handshake))
-      handshake_end(handshake);
   }
 }
 
@@ -290,10 +327,9 @@ tcp_link *handshake_continue(handshake *handshake) {
     handshake_end(handshake);
     link_adopt(link, index, descriptor);
   } else if (link) {
-    char words[128];
-    handshake->address++;
-    dial(handshake, progress == IMPOSTOR ? "what answers there does not know this job's secret"
-                                         : strerror_r(errno, words, sizeof words));
+    if (progress == IMPOSTOR || (errno != ECONNRESET && errno != EPIPE) || handshake->redials++ >= REDIALS)
+      try_next_address(handshake, progress == IMPOSTOR ? 0 : errno);
+    dial(handshake);
   } else {
     handshake_end(handshake);
   }

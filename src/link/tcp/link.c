@@ -39,13 +39,16 @@ void link_break_with(tcp_link *link, int number) {
   link->abandoned |= number != ECONNRESET;
   if (number == ETIMEDOUT)
     link_break(link, "%s has been silent for %g s (PLAIT_HEARTBEAT)", text, link->network->options.heartbeat);
+  else if (number == ECONNRESET)
+    link_break(link, "the connection to %s was reset; most likely its process has ended", text);
   else
     link_break(link, "the connection to %s broke: %s", text, strerror_r(number, words, sizeof words));
 }
 
-static void abandon_for_memory(tcp_link *link) {
+void link_run_short(tcp_link *link) {
+  link->network->base.failure = SHORTAGE;
   link->abandoned = true;
-  link_break(link, "this rank has no memory for a connection");
+  link_break(link, "this rank " SHORTAGE);
 }
 
 static bool begin_connecting(tcp_link *link) {
@@ -56,7 +59,7 @@ static bool begin_connecting(tcp_link *link) {
   for (int i = 0; link->sockets && i < socket_count(link); i++)
     link->sockets[i].descriptor = -1;
   if (!link->sockets)
-    abandon_for_memory(link);
+    link_run_short(link);
   return link->sockets != NULL;
 }
 
@@ -93,10 +96,11 @@ void link_adopt(tcp_link *link, int index, int descriptor) {
     if (link->sockets[i].descriptor < 0)
       return;
   link->phase = PHASE_CONNECTED;
+  link->base.connected = true;
   link->network->connected++;
   for (int i = 0; i < socket_count(link); i++)
     if (!start_socket(link, i))
-      abandon_for_memory(link);
+      link_run_short(link);
   notices_flush(link);
 }
 

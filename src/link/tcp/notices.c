@@ -31,8 +31,7 @@ void notices_send(link_end *base, const void *notice, size_t length) {
     return;
   char *larger = realloc(out->bytes, out->end + sizeof head + length);
   if (!larger) {
-    link->abandoned = true;
-    link_break(link, "this rank has no memory for a notice");
+    link_run_short(link);
     return;
   }
   out->bytes = larger;

@@ -9,6 +9,8 @@
 
 enum { NOTICE_SOCKET = 0, READ_AHEAD_BYTES = 17 << 10, LARGE_FRAME_BYTES = 32 << 10, SPARE_SLOTS = 16 };
 
+#define SHORTAGE "ran out of descriptors (ulimit -n) or memory for its connections"
+
 /* What an epoll event points to. */
 typedef enum watched { WATCHED_LISTENER, WATCHED_HANDSHAKE, WATCHED_NOTICES } watched;
 
@@ -33,7 +35,7 @@ typedef struct tcp_network {
   int stranger_count;
   void *spare_slots[SPARE_SLOTS];
   int spare_count;
-  char failure[160];
+
 } tcp_network;
 
 typedef struct tcp_socket {
@@ -109,6 +111,7 @@ void slot_give(tcp_network *network, char *slot, size_t bytes);
 void link_update(tcp_link *link); /* of restless */
 void link_break(tcp_link *link, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void link_break_with(tcp_link *link, int number);           /* the notice socket's errno */
+void link_run_short(tcp_link *link);                        /* which is no fault of the peer's */
 void link_adopt(tcp_link *link, int index, int descriptor); /* a socket whose handshake is done */
 void link_open(link_end *link);
 
