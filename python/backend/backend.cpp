@@ -22,6 +22,8 @@ std::shared_ptr<plait_group> Backend::live_group() const {
   TORCH_CHECK_WITH(DistBackendError, process_.is_current(),
                    "plait: a child of fork() cannot use its parent's process group");
   auto group = group_.lock();
+  if (!group)
+    process_.hold_thread_if_exiting();
   TORCH_CHECK_WITH(DistBackendError, group, "plait: process group \"", options_->group_name, "\" has been destroyed");
   return group;
 }

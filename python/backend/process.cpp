@@ -1,6 +1,7 @@
 // Owns the process's groups and completion callbacks, so that all have ended before the interpreter does.
 #include "process.h"
 
+#include <Python.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -83,7 +84,7 @@ void Process::prepare_to_exit() {
 }
 
 void Process::hold_thread_if_exiting() const {
-  while (exiting_ && !in_callback && !on_main_thread())
+  while (exiting_ && !in_callback && !on_main_thread() && !PyGILState_Check())
     pause();
 }
 

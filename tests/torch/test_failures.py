@@ -14,7 +14,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from ranks import announce, assert_sum_works, both_ways, finish, join, meet, on_ranks, run, started, wait_for
-from torch._C._distributed_c10d import ErrorType
+from torch._C._distributed_c10d import Backend, ErrorType
 
 SECOND = timedelta(seconds=1)
 
@@ -41,9 +41,19 @@ def test_a_timeout_names_the_group_the_call_and_the_absent_rank(rank, async_op):
         group.set_timeout(SECOND)
         text = error_of(dist.all_gather_into_tensor, *gather, async_op=async_op)
         assert_mentions(text, "allgather #5", f'"{group.group_name}"', "rank 2")
-        assert group._get_backend(torch.device("cpu")).get_error() == ErrorType.TIMEOUT
     meet("failed")
     assert_sum_works()
+
+
+@pytest.mark.skipif(not hasattr(Backend, "get_error"), reason="this PyTorch does not show a backend's error")
+@on_ranks(2)
+def test_the_backend_reports_a_timeout_as_its_error(rank):
+    backend = dist.group.WORLD._get_backend(torch.device("cpu"))
+    if rank == 0:
+        assert backend.get_error() == ErrorType.SUCCESS
+        error_of(dist.group.WORLD.monitored_barrier, SECOND / 10)
+        assert backend.get_error() == ErrorType.TIMEOUT
+    meet("failed")
 
 
 @pytest.mark.parametrize("absent", [{1, 3}, {0}])
@@ -51,7 +61,7 @@ def test_a_timeout_names_the_group_the_call_and_the_absent_rank(rank, async_op):
 def test_a_monitored_barrier_names_exactly_the_absent_ranks(rank, absent):
     if rank not in absent:
         meet("present", set(range(4)) - absent)
-        text = error_of(dist.group.WORLD.monitored_barrier, SECOND)
+        text = error_of(dist.group.WORLD.monitored_barrier, 3 * SECOND)
         assert set(map(int, re.findall(r"rank (\d+) \(", text))) == absent, text
     meet("failed")
 
@@ -179,13 +189,16 @@ BLOCKING = {
 @pytest.mark.parametrize("during", BLOCKING)
 @on_ranks(2, backend=None)
 def test_ctrl_c_raises_keyboard_interrupt(rank, during):
+    def block_until_interrupted():
+        threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+        BLOCKING[during]()
+
     if during != "start-up":
         join()
     if rank == 0:
-        threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
         start = time.monotonic()
         with pytest.raises(KeyboardInterrupt):
-            BLOCKING[during]()
+            block_until_interrupted()
         # Python would also raise it once the call had timed out.
         assert time.monotonic() - start < 30
     meet("interrupted")

@@ -83,6 +83,7 @@ def test_groups_cost_no_descriptor_or_thread_and_give_their_memory_back(rank):
     for _ in range(1000):
         cycle(1)
     assert resident_bytes() - memory < 4 << 20
+    dist.barrier()  # a rank that left would close a descriptor that its peer is still counting
 
 
 @on_ranks(2, backend=None)
