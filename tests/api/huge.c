@@ -1,4 +1,4 @@
-/* Counts and sizes that do not fit in 32 bits. */
+/* Counts, sizes and numbers of calls that do not fit in narrow integers. */
 #include "harness.h"
 #include <string.h>
 #include <sys/mman.h>
@@ -53,4 +53,12 @@ TEST(counts_beyond_32_bits_are_reduced_sent_and_compared, .ranks = {2}) {
   CHECK_ERROR(plait_allreduce(me.world, data, data, me.rank ? count : 12345, PLAIT_U8, PLAIT_SUM, NULL),
               PLAIT_ERROR_MISMATCH, "4294979641", "12345");
   CHECK(munmap(data, count + 1) == 0);
+}
+
+TEST(results_stay_right_past_65536_calls, .ranks = {2}) {
+  for (int i = 0; i < 70000; i++) {
+    int value = i + me.rank;
+    CHECK_OK(plait_allreduce(me.world, &value, &value, 1, PLAIT_I32, PLAIT_SUM, NULL));
+    CHECK_EQUAL(value, 2 * i + 1);
+  }
 }

@@ -26,6 +26,10 @@ static size_t test_count;
 static const int crashes[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGSYS};
 static struct sigaction first_handlers[COUNT_OF(crashes)];
 
+/* ThreadSanitizer would sleep for a second at the end of each job. */
+__attribute__((visibility("default"))) const char *__tsan_default_options(void);
+const char *__tsan_default_options(void) { return "atexit_sleep_ms=0 halt_on_error=1"; }
+
 static void end_the_wait(int number) { (void)number; }
 
 /* Prints the threads that failed, or those that did not. */
