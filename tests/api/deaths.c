@@ -168,11 +168,15 @@ TEST(a_stopped_rank_blocks_neither_new_calls_nor_finalizing, .ranks = {2}, .unjo
   continue_rank(1);
 }
 
-TEST(a_reader_that_wakes_late_accepts_nothing_that_the_lender_has_overwritten, .ranks = {2}) {
+/* The reader is stopped while it polls, so that on waking it may come upon the data before the news of the failure. */
+TEST(a_reader_that_wakes_late_accepts_nothing_that_the_lender_has_overwritten, .ranks = {2}, .unjoined = true) {
+  plait_options options = job_options();
+  options.spin = PATIENCE;
+  join(&options);
   const call_kind kinds[] = {BROADCAST, ALLGATHER, ALLREDUCE, SCATTER, me.rank ? RECEIVE : SEND};
-  for (int i = 0; i < COUNT_OF(kinds); i++) {
-    call made = plain_call(copy_of_world(NULL), kinds[i], MIB);
-    made.root = kinds[i] == SEND;
+  for (int i = 0; i < 8 * COUNT_OF(kinds); i++) {
+    call made = plain_call(copy_of_world(NULL), kinds[i / 8], 2 * KIB << i % 8);
+    made.root = made.kind == SEND;
     made.memory = SHAREABLE;
     exercise(made);
     if (me.rank == 1)
@@ -180,8 +184,9 @@ TEST(a_reader_that_wakes_late_accepts_nothing_that_the_lender_has_overwritten, .
     meet();
     plait_status status = PLAIT_OK;
     if (me.rank == 0) {
+      doze(6e-3);
       stop_rank(1);
-      CHECK_OK(plait_group_set_timeout(made.group, 0.05));
+      CHECK_OK(plait_group_set_timeout(made.group, 0.01));
       prepare(&made);
       status = issue(&made, NULL);
       scribble(&made);

@@ -7,15 +7,15 @@ static bool peer_has_given_up(void *attempt) { return *shared_counter() > *(int 
 
 TEST(start_up_with_too_few_descriptors_fails_cleanly, .ranks = {3}, .rounds = 2, .unjoined = true) {
   const int limited = me.round;
-  int joined = 0;
+  const int first_descriptors = count_descriptors();
+  bool joined = false;
   for (int spare = 0; !joined; spare++) {
     describe("%d descriptors to spare", spare);
     CHECK(spare < 40);
     plait_options options = job_options();
     options.interrupted = peer_has_given_up;
     options.interrupted_context = &spare;
-    int descriptors = count_descriptors();
-    size_t limit = me.rank == limited ? set_limit(RLIMIT_NOFILE, (size_t)descriptors + (size_t)spare) : 0;
+    size_t limit = me.rank == limited ? set_limit(RLIMIT_NOFILE, (size_t)count_descriptors() + (size_t)spare) : 0;
     plait_status status = plait_init(&options, &me.world);
     if (status == PLAIT_OK)
       status = doomed(plain_call(me.world, ALLTOALL, 100000));
@@ -32,7 +32,7 @@ TEST(start_up_with_too_few_descriptors_fails_cleanly, .ranks = {3}, .rounds = 2,
       CHECK_OK(status);
     meet();
     leave();
-    CHECK(count_descriptors() <= descriptors + (spare == 0 || joined ? 4 : 2));
+    CHECK(count_descriptors() <= first_descriptors + 1); /* The heap of plait_alloc may keep one. */
   }
   CHECK(*shared_counter() > 0);
 }
