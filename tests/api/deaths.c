@@ -125,7 +125,7 @@ TEST(a_stopped_rank_is_late_and_not_dead, .ranks = {4}, .rounds = 2) {
     CHECK_STATUS(plait_wait(made.work), PLAIT_ERROR_TIMEOUT);
     discard(&made);
   }
-  CHECK_STATUS(plait_barrier(me.world, NULL), PLAIT_ERROR_TIMEOUT);
+  CHECK_STATUS(doomed(made), PLAIT_ERROR_TIMEOUT);
   CHECK_FAULT(me.world, PLAIT_ERROR_TIMEOUT, RANK(stopped));
   exercise_all(copy_of_world(NULL), 100 * KIB, 0);
 }

@@ -3,8 +3,6 @@
 #include "process.h"
 #include <sys/resource.h>
 
-static bool peer_has_given_up(void *attempt) { return *shared_counter() > *(int *)attempt; }
-
 TEST(start_up_with_too_few_descriptors_fails_cleanly, .ranks = {3}, .rounds = 2, .unjoined = true) {
   const int limited = me.round;
   const int first_descriptors = count_descriptors();
@@ -13,7 +11,7 @@ TEST(start_up_with_too_few_descriptors_fails_cleanly, .ranks = {3}, .rounds = 2,
     describe("%d descriptors to spare", spare);
     CHECK(spare < 40);
     plait_options options = job_options();
-    options.interrupted = peer_has_given_up;
+    options.interrupted = counter_exceeds;
     options.interrupted_context = &spare;
     size_t limit = me.rank == limited ? set_limit(RLIMIT_NOFILE, (size_t)count_descriptors() + (size_t)spare) : 0;
     plait_status status = plait_init(&options, &me.world);

@@ -83,6 +83,8 @@ TEST(ranks_killed_at_random_moments_leave_no_file_and_no_obstacle, .ranks = {4},
     CHECK_OK(status);
     check_works(me.world);
   }
+  if (status != PLAIT_OK)
+    ++*shared_counter();
   for (uint64_t seed = 0; victim >= 0 && status == PLAIT_OK; seed++) {
     call made = varied_call(me.world, (call_kind)(seed % COLLECTIVES), seed % 3 ? 8 : 100 * KIB, seed);
     prepare(&made);
@@ -92,10 +94,11 @@ TEST(ranks_killed_at_random_moments_leave_no_file_and_no_obstacle, .ranks = {4},
     else
       discard(&made);
   }
-  if (status == PLAIT_ERROR_RANK_DIED && me.world)
-    CHECK_FAULT(me.world, status, RANK(victim));
   if (me.rank == victim)
     doze(PATIENCE);
   meet();
+  /* A rank whose start-up the death has failed is gone as well, and may be the one that is named. */
+  if (victim >= 0 && *shared_counter() == 0)
+    CHECK_FAULT(me.world, PLAIT_ERROR_RANK_DIED, RANK(victim));
   CHECK_EQUAL(count_entries("/dev/shm") + count_entries("/tmp"), 0);
 }

@@ -19,8 +19,6 @@ TEST(shareable_memory_beyond_the_limit_is_an_error, .ranks = {1}) {
   CHECK_OK(plait_free(memory));
 }
 
-static bool peer_has_given_up(void *attempt) { return *shared_counter() > *(int *)attempt; }
-
 TEST(a_job_in_too_little_address_space_fails_cleanly, .ranks = {2}, .rounds = 2, .unjoined = true) {
   const int limited = me.round;
   float *data = allocate(MIB, sizeof *data);
@@ -28,7 +26,7 @@ TEST(a_job_in_too_little_address_space_fails_cleanly, .ranks = {2}, .rounds = 2,
   for (int attempt = 0; *shared_counter() == attempt; attempt++) {
     describe("attempt %d", attempt);
     plait_options options = job_options();
-    options.interrupted = peer_has_given_up;
+    options.interrupted = counter_exceeds;
     options.interrupted_context = &attempt;
     size_t room = 64 * KIB << 2 * attempt;
     size_t limit = me.rank == limited ? set_limit(RLIMIT_AS, status_bytes("VmSize") + room) : 0;

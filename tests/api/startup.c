@@ -99,13 +99,11 @@ TEST(a_rank_that_is_missing_at_start_up_is_named, .ranks = {3}, .unjoined = true
   }
 }
 
-static bool another_was_told(void *told) { return *shared_counter() > *(int *)told; }
-
 /* Rank 1 joins with the odd options. No rank may get a world, and at least one must be told why. */
 static void check_disagreement(plait_options options, plait_options odd, const char *words, const char *odd_words) {
   int told = *shared_counter();
   plait_options *own = me.rank == 1 ? &odd : &options;
-  own->interrupted = another_was_told;
+  own->interrupted = counter_exceeds;
   own->interrupted_context = &told;
   meet();
   plait_status status = plait_init(own, &me.world);
@@ -115,7 +113,7 @@ static void check_disagreement(plait_options options, plait_options odd, const c
     ++*shared_counter();
   }
   meet();
-  CHECK(another_was_told(&told));
+  CHECK(counter_exceeds(&told));
 }
 
 TEST(ranks_that_disagree_on_the_size_are_told, .ranks = {3}, .unjoined = true) {

@@ -99,6 +99,9 @@ void doze(double seconds);
 void meet(void);
 /* A counter that all ranks of the job see, at first 0. */
 atomic_int *shared_counter(void);
+/* A hook for plait_options.interrupted, with which a rank that has failed to start can end the others' wait. Its
+ * context is an int. */
+bool counter_exceeds(void *limit);
 
 /* Runs function on another thread of this rank, with a copy of me. */
 pthread_t start_thread(void (*function)(void *), void *argument);

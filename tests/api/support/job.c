@@ -19,7 +19,7 @@ double now(void) {
 void doze(double seconds) {
   time_t whole = (time_t)seconds;
   struct timespec left = {whole, (long)(1e9 * (seconds - (double)whole))};
-  while (nanosleep(&left, &left) != 0 && left.tv_sec >= 0)
+  while (nanosleep(&left, &left) != 0)
     continue;
 }
 
@@ -31,6 +31,8 @@ void meet(void) {
 }
 
 atomic_int *shared_counter(void) { return &the_board->job.counter; }
+
+bool counter_exceeds(void *limit) { return *shared_counter() > *(int *)limit; }
 
 static void signal_rank(int rank, int number) {
   AWAIT(the_board->job.ranks[rank].pid > 0);
