@@ -7,8 +7,8 @@ HEAD = """# Settings
 
 Each setting is a variable and a field of `plait_options`. The field wins, then the variable, then the default. A blank
 variable counts as unset. Letter case and spaces do not matter. Sizes are `4096`, `64k`, `1.5M` or `2GiB`, in powers of
-1024. Times are `3` (seconds), `50us`, `250ms`, `10min`, `1h` or `never`. `plait info` checks the variables, and lists the
-instruction sets and algorithms.
+1024. Times are `3` (seconds), `50us`, `250ms`, `10min`, `1h` or `never`. `plait info` checks the variables, and lists
+the instruction sets and algorithms.
 
 | Variable | Field | Default | Meaning |
 |---|---|---|---|"""

@@ -83,7 +83,8 @@ PLAIT_API plait_status plait_recv(plait_group *group, void *buffer, size_t count
  * group, kind, type, reduction and root travel as one call, with the same bits as they would give alone.
  *
  * All ranks of a group batch its collectives alike. No call in a batch may read what another writes. If a call was
- * refused, plait_batch_end starts nothing and returns that error. Batches do not nest, and a plait_function ends those that it begins. */
+ * refused, plait_batch_end starts nothing and returns that error. Batches do not nest. One that is still open when its
+ * thread or plait_function ends is dropped. */
 PLAIT_API plait_status plait_batch_begin(void);
 PLAIT_API plait_status plait_batch_end(plait_work **work);
 

@@ -11,18 +11,18 @@
 /* X(constant, value, name) */
 #define PLAIT_STATUSES(X)                                                                                              \
   X(PLAIT_OK, 0, "ok")                                                                                                 \
-  X(PLAIT_PENDING, 1, "pending")                       /* no failure: the work has not ended yet */                    \
-  X(PLAIT_ERROR_ARGUMENT, 2, "bad argument")           /* nothing was started, and the group still works */            \
-  X(PLAIT_ERROR_SETTING, 3, "bad setting")             /* an option or variable is wrong, or differs between ranks */  \
-  X(PLAIT_ERROR_RESOURCE, 4, "out of resources")       /* memory, descriptors or threads ran out */                    \
-  X(PLAIT_ERROR_SYSTEM, 5, "system error")             /* the operating system or the store refused something */       \
-  X(PLAIT_ERROR_TIMEOUT, 6, "timeout")                 /* a rank is late or stopped */                                 \
-  X(PLAIT_ERROR_RANK_DIED, 7, "rank died")             /* a rank's process ended without leaving the group */          \
-  X(PLAIT_ERROR_RANK_LEFT, 8, "rank left")             /* a rank destroyed the group while others still needed it */   \
-  X(PLAIT_ERROR_MISMATCH, 9, "ranks disagree")         /* on the call, count, type, reduction or root */               \
-  X(PLAIT_ERROR_ABORTED, 10, "aborted")                /* by plait_group_abort, on any rank */                         \
-  X(PLAIT_ERROR_INTERRUPTED, 11, "interrupted")        /* by this rank's plait_options.interrupted */                  \
-  X(PLAIT_ERROR_UNSUPPORTED, 12, "not supported")      /* a valid request that this build or machine cannot serve */
+  X(PLAIT_PENDING, 1, "pending")                  /* no failure: the work has not ended yet */                         \
+  X(PLAIT_ERROR_ARGUMENT, 2, "bad argument")      /* nothing was started, and the group still works */                 \
+  X(PLAIT_ERROR_SETTING, 3, "bad setting")        /* an option or variable is wrong, or differs between ranks */       \
+  X(PLAIT_ERROR_RESOURCE, 4, "out of resources")  /* memory, descriptors or threads ran out */                         \
+  X(PLAIT_ERROR_SYSTEM, 5, "system error")        /* the operating system or the store refused something */            \
+  X(PLAIT_ERROR_TIMEOUT, 6, "timeout")            /* a rank is late or stopped */                                      \
+  X(PLAIT_ERROR_RANK_DIED, 7, "rank died")        /* a rank's process ended without leaving the group */               \
+  X(PLAIT_ERROR_RANK_LEFT, 8, "rank left")        /* a rank destroyed the group while others still needed it */        \
+  X(PLAIT_ERROR_MISMATCH, 9, "ranks disagree")    /* on the call, count, type, reduction or root */                    \
+  X(PLAIT_ERROR_ABORTED, 10, "aborted")           /* by plait_group_abort, on any rank */                              \
+  X(PLAIT_ERROR_INTERRUPTED, 11, "interrupted")   /* by this rank's plait_options.interrupted */                       \
+  X(PLAIT_ERROR_UNSUPPORTED, 12, "not supported") /* a valid request that this build or machine cannot serve */
 
 typedef enum plait_status {
 #define PLAIT_ENUMERATE(constant, value, name) constant = (value),

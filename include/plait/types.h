@@ -23,7 +23,7 @@ typedef struct plait_event plait_event;   /* a point in a stream */
   X(PLAIT_U32, 6, "uint32", 4)                                                                                         \
   X(PLAIT_I64, 7, "int64", 8)                                                                                          \
   X(PLAIT_U64, 8, "uint64", 8)                                                                                         \
-  X(PLAIT_F8E4M3, 9, "float8_e4m3", 1)  /* OCP's form: no infinity, so a result beyond 448 becomes NaN */              \
+  X(PLAIT_F8E4M3, 9, "float8_e4m3", 1) /* OCP's form: no infinity, so a result beyond 448 becomes NaN */               \
   X(PLAIT_F8E5M2, 10, "float8_e5m2", 1)                                                                                \
   X(PLAIT_F16, 11, "float16", 2)                                                                                       \
   X(PLAIT_BF16, 12, "bfloat16", 2)                                                                                     \

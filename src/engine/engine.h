@@ -23,7 +23,7 @@ typedef struct peer_options {
 } peer_options;
 
 /* Takes the links, also when it fails. */
-plait_status engine_create(const engine_options *options, const peer_options *peers, int count, engine **engine);
+plait_status engine_create(const engine_options *options, const peer_options *peers, int count, engine **created);
 
 /* All teams must be closed. Notices may take until deadline to get out. */
 void engine_destroy(engine *engine, double deadline);
@@ -34,7 +34,7 @@ void engine_leave(engine *engine);
 /* A team is the engine's side of a group. id is the same on all members and never used again; name must outlive it.
  * members are peers' indexes. */
 plait_status team_create(engine *engine, uint64_t id, const char *name, const int *members, int size, int rank,
-                         double timeout, team **team);
+                         double timeout, team **created);
 
 /* Cancels what is unfinished at deadline, which is then an error, and frees the team. */
 plait_status team_close(team *team, double deadline);

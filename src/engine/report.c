@@ -10,7 +10,7 @@
 
 void collective_start(operation *operation) {
   team *team = operation->team;
-  if (unlikely(!team->history) && !(team->history = malloc(HISTORY * sizeof(record)))) {
+  if (unlikely(!team->history) && !(team->history = calloc(HISTORY, sizeof(record)))) {
     team_give_up(team, PLAIT_ERROR_RESOURCE, "ran out of memory", NULL);
     return;
   }

@@ -107,7 +107,7 @@ void engine_release(engine *engine);
 /* driver.c */
 void engine_lock(engine *engine);
 void engine_kick(engine *engine);
-void *engine_serve(void *engine);
+void *engine_serve(void *argument); /* the engine's thread */
 /* Needs the engine entered, and leaves it. Returns when the outcome is known or the deadline has passed. If the user
  * interrupts, it calls interrupt with the engine not entered and waits on; NULL: the user is not asked. */
 void engine_await(engine *engine, outcome *outcome, double deadline, void (*interrupt)(void *), void *argument);

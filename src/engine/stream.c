@@ -20,6 +20,7 @@ struct plait_event {
 };
 
 static _Thread_local plait_stream *current, *own;
+static _Thread_local void (*forget_more)(void);
 
 static void mark_set(mark *mark, plait_work *task) { task_release(atomic_exchange(mark, task)); }
 
@@ -75,6 +76,8 @@ static void make_current(plait_stream *stream) {
 }
 
 void stream_forget_thread(void) {
+  if (forget_more)
+    forget_more();
   make_current(NULL);
   plait_stream_destroy(own);
   own = NULL;
@@ -93,6 +96,11 @@ static void watch_thread_end(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, create_thread_end);
   pthread_setspecific(thread_end, &thread_end);
+}
+
+void stream_when_forgetting_thread(void (*forget)(void)) {
+  watch_thread_end();
+  forget_more = forget;
 }
 
 plait_stream *plait_stream_current(void) {

@@ -10,4 +10,7 @@ plait_work *stream_current_tail(void);
 /* Lets go of this thread's streams, so that it starts afresh. */
 void stream_forget_thread(void);
 
+/* Has that, and the thread's end, run forget first. */
+void stream_when_forgetting_thread(void (*forget)(void));
+
 #endif

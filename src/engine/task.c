@@ -79,8 +79,10 @@ static void pass_on(plait_work *first) {
       if (unblock(dependent)) {
         dependent->next_ended = ended;
         ended = dependent;
+        atomic_fetch_sub_explicit(&dependent->references, 1, memory_order_relaxed); /* its own is left */
+      } else {
+        task_release(dependent);
       }
-      task_release(dependent);
     }
     task_release(task);
   }

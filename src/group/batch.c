@@ -15,10 +15,21 @@ static _Thread_local batch *open_batch;
 
 bool batch_is_open(void) { return open_batch != NULL; }
 
+static void discard_open_batch(void) {
+  if (!open_batch)
+    return;
+  for (size_t i = 0; i < open_batch->count; i++)
+    task_release(open_batch->calls[i].operation->work);
+  free(open_batch->calls);
+  free(open_batch);
+  open_batch = NULL;
+}
+
 plait_status plait_batch_begin(void) {
   if (open_batch)
     return error_set(PLAIT_ERROR_ARGUMENT, "%s: this thread has a batch open already, and batches do not nest",
                      __func__);
+  stream_when_forgetting_thread(discard_open_batch);
   open_batch = calloc(1, sizeof *open_batch);
   return open_batch ? PLAIT_OK : error_no_memory();
 }
@@ -103,12 +114,8 @@ plait_status plait_batch_end(plait_work **work) {
     *work = NULL;
   if (!batch)
     return error_set(PLAIT_ERROR_ARGUMENT, "%s: this thread has no batch open; call plait_batch_begin first", __func__);
-  open_batch = NULL;
   plait_status status = start_all(batch, &handle);
-  for (size_t i = 0; i < batch->count; i++)
-    task_release(batch->calls[i].operation->work);
-  free(batch->calls);
-  free(batch);
+  discard_open_batch();
   if (status)
     return status;
   if (!work)

@@ -10,7 +10,7 @@ typedef struct configuration {
   selection_overrides overrides;
 } configuration;
 
-plait_status configuration_read(const plait_options *options, configuration *configuration);
+plait_status configuration_read(const plait_options *given, configuration *configuration);
 
 /* Fails, showing both, if these settings of two ranks would lead to different plans. */
 plait_status configuration_compare(const selection_overrides *first, const selection_overrides *other, int other_rank);

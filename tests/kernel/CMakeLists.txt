@@ -4,7 +4,11 @@ add_test(NAME kernel.values COMMAND kernel_values)
 
 add_executable(kernel_compare compare.c support.c)
 target_link_libraries(kernel_compare PRIVATE plait_inner)
-add_test(NAME kernel.sets_agree COMMAND kernel_compare $<IF:$<BOOL:${PLAIT_SANITIZE}>,40,300>)
+set(rounds 300)
+if(PLAIT_SANITIZE)
+  set(rounds 40)
+endif()
+add_test(NAME kernel.sets_agree COMMAND kernel_compare ${rounds})
 
 # Sanitizers' shadow memory suits neither gigabytes of addresses nor an emulator.
 if(PLAIT_SANITIZE)

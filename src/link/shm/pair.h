@@ -78,14 +78,14 @@ typedef enum pair_side { SIDE_LOWER, SIDE_HIGHER, SIDE_BOTH } pair_side;
 
 /* Takes *socket on success. segment and peer_heap stay the caller's. */
 plait_status shm_link_create(pair_side side, size_t slot_bytes, int segment, int peer_heap, int *socket,
-                             link_end **link);
+                             link_end **created);
 
 /* The socket beside the memory. */
 void shm_ring_doorbell(shm_link *link);
-plait_status shm_attach(link_end *link, int poller, void *token);
-void shm_notify(link_end *link, const void *notice, size_t length);
-int shm_next_notice(link_end *link, void *notice);
-bool shm_has_backlog(link_end *link);
+plait_status shm_attach(link_end *base, int poller, void *token);
+void shm_notify(link_end *base, const void *notice, size_t length);
+int shm_next_notice(link_end *base, void *notice);
+bool shm_has_backlog(link_end *base);
 void shm_hang_up(shm_link *link);
 
 #endif
