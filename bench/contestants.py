@@ -82,6 +82,8 @@ class Contestants:
         words = [*launcher, "--monitor-interval", "1", "--nproc-per-node", str(ranks), *arguments]
         return Command(words, {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "TMPDIR": str(self._folder)}, cpus)
 
+    def board(self) -> Path:
+        return self.compile("board.so", ["-D_GNU_SOURCE", "-pthread", "-shared", "-fPIC", SOURCES / "board.c"])
+
     def torch_timer(self, backend: str, ranks: int, cpus: Sequence[int]) -> Command:
-        board = self.compile("board.so", ["-D_GNU_SOURCE", "-pthread", "-shared", "-fPIC", SOURCES / "board.c"])
-        return self.torchrun([SOURCES / "torch_timer.py", backend, board], ranks, cpus)
+        return self.torchrun([SOURCES / "torch_timer.py", backend, self.board()], ranks, cpus)

@@ -7,10 +7,14 @@ from typing import Any
 
 from bench.contestants import Contestants
 from bench.page import figure, table
-from bench.process import run
+from bench.process import Command, run
 from bench.sizes import MIB, format_size
 
 WAIT_SECONDS = 3
+
+
+def read_readings(command: Command) -> list[Any]:
+    return [json.loads(line) for line in run(command, limit=300).splitlines() if line.startswith("{")]
 
 
 def collect(
@@ -18,8 +22,7 @@ def collect(
 ) -> dict[str, Any] | None:
     if "plait" not in contestants.options.contestants:
         return None
-    output = run(contestants.plait([source], words, ranks, cpus), limit=300)
-    return {"readings": [json.loads(line) for line in output.splitlines() if line.startswith("{")]}
+    return {"readings": read_readings(contestants.plait([source], words, ranks, cpus))}
 
 
 def group_by(result: Mapping[str, Any], key: str) -> dict[Any, list[Any]]:

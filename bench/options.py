@@ -93,7 +93,7 @@ def parse_options(arguments: Sequence[str], suites: Iterable[str]) -> Options:
     measures: list[tuple[str, Callable[[str], Any], str | None, str]] = [
         ("suites", list_of(one_of(suites)), ",".join(suites), "%(default)s"),
         ("sizes", list_of(parse_size), SIZES, "of the whole buffer (default: %(default)s)"),
-        ("ranks", number(int, 2, 1024), None, "default: 8 for the suites crowded and memory, otherwise 2"),
+        ("ranks", number(int, 2, 1024), None, "default: 8 for crowded and memory, 64 for startup, otherwise 2"),
         (
             "cpus",
             list_of(one_of(usable)),

@@ -10,11 +10,13 @@ from bench import footprint
 from bench.contestants import Contestants
 from bench.finetune import finetune_table, measure_finetune
 from bench.floor import build_floor
+from bench.loopback import OVER_TCP, tcp_timer
 from bench.options import Options
 from bench.peers import PEERS
 from bench.race import race
 from bench.race_table import race_table
 from bench.sizes import KIB, MIB
+from bench.startup import measure_startup, startup_table
 
 Result = dict[str, Any]
 
@@ -64,6 +66,15 @@ def race_gloo(contestants: Contestants, ranks: int, cpus: list[int]) -> Result |
     return race_result(options, names=list(commands), heats=heats, rival="Gloo", ranges=ranges)
 
 
+def race_tcp(contestants: Contestants, ranks: int, cpus: list[int]) -> Result | None:
+    options = contestants.options
+    commands = {name: tcp_timer(contestants, name, ranks, cpus) for name in options.contestants if name in OVER_TCP}
+    if not commands:
+        return None
+    heats = race(commands, ranks, "allreduce", options.sizes, options)
+    return race_result(options, names=list(commands), heats=heats, rival="Open MPI")
+
+
 SUITES = {
     "allreduce": Suite("All-reduce of ordinary buffers, µs", partial(race_mpi, "allreduce")),
     "alloc": Suite(
@@ -74,6 +85,8 @@ SUITES = {
     "alltoall": Suite("All-to-all by size of the input, µs", partial(race_mpi, "alltoall")),
     "broadcast": Suite("Broadcast, µs", partial(race_mpi, "broadcast")),
     "crowded": Suite("All-reduce with ranks that share cores, µs", partial(race_mpi, "allreduce"), ranks=8, cpus=2),
+    "tcp": Suite("All-reduce over loopback TCP, µs", race_tcp),
+    "startup": Suite("Start-up, ms", measure_startup, startup_table, ranks=64),
     "torch": Suite("`dist.all_reduce`, µs", race_gloo),
     "memory": Suite("Memory of the library, MiB a rank", footprint.measure_memory, footprint.memory_table, ranks=8),
     "waiting": Suite("CPU use of a rank that waits", footprint.measure_waiting, footprint.waiting_table),

@@ -34,7 +34,7 @@ def bench(tmp_path):
 
 
 def test_plait_runs_every_collective_and_the_saved_results_give_the_same_tables(bench, tmp_path):
-    suites = ["allreduce", "alloc", "reduce_scatter", "allgather", "alltoall", "broadcast", "crowded", "memory"]
+    suites = ["allreduce", "alloc", "reduce_scatter", "allgather", "alltoall", "broadcast", "crowded", "tcp", "memory"]
     flags = ["--suites", ",".join(suites), "--contestants=Plait", "--sizes=1 MiB", "--rounds=1", "--ranks=3"]
     run = bench(*flags, "--limit=120")
     assert run.returncode == 0, run.stderr
@@ -42,6 +42,14 @@ def test_plait_runs_every_collective_and_the_saved_results_give_the_same_tables(
     page = (tmp_path / "page.md").read_text()
     assert all(f"<!-- bench:{suite} -->" in page for suite in suites)
     assert bench("--replay", tmp_path / "raw.json").stdout == run.stdout
+
+
+def test_start_up_is_timed_from_pytorch_and_from_c(bench, tmp_path):
+    run = bench("--suites=startup", "--contestants=plait", "--rounds=1", "--ranks=3")
+    assert run.returncode == 0, run.stderr
+    runs = json.loads((tmp_path / "raw.json").read_text())["startup"]["runs"]
+    assert list(runs) == ["plait in PyTorch", "plait in C"]
+    assert all(seconds > 0 for (seconds,) in runs.values())
 
 
 @pytest.mark.parametrize(

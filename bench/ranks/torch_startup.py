@@ -1,0 +1,32 @@
+"""The twin of startup.c for torch.distributed. It forks its ranks, so that torch is imported only once.
+
+usage: torch_startup.py BACKEND RANKS BOARD_LIBRARY BOARD CPUS, as the only worker of torchrun
+"""
+
+import ctypes
+import json
+import os
+import sys
+import time
+
+import torch.distributed as dist
+import torch.multiprocessing
+
+
+def join(rank: int, backend: str, ranks: str, library: str, board_path: str, cpus: str) -> None:
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=ranks, LOCAL_WORLD_SIZE=ranks)
+    board = ctypes.CDLL(library)
+    board.board_join(os.fsencode(board_path), cpus.encode(), rank, int(ranks))
+    board.board_start()
+    begin = time.monotonic()
+    dist.init_process_group(backend)
+    dist.barrier()
+    end = time.monotonic()
+    board.board_finish()
+    # One write, which other ranks' lines cannot split.
+    os.write(sys.stdout.fileno(), f"{json.dumps({'begin': begin, 'end': end})}\n".encode())
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    torch.multiprocessing.start_processes(join, tuple(sys.argv[1:]), int(sys.argv[2]), start_method="fork")

@@ -1,0 +1,49 @@
+"""Times whole jobs from the start of joining to the end of their first barrier."""
+
+import dataclasses
+import tempfile
+from collections.abc import Mapping
+from statistics import median
+from typing import Any
+
+from bench.contestants import SOURCES, TITLES, Contestants
+from bench.footprint import read_readings
+from bench.page import figure, table
+from bench.process import Command, progress
+
+RUNS = 5
+
+
+def time_job(command: Command) -> float:
+    with tempfile.NamedTemporaryFile(prefix="plait-bench-") as board:
+        words = [*command.words, board.name, ",".join(map(str, command.cpus))]
+        readings = read_readings(dataclasses.replace(command, words=words))
+    return float(max(reading["end"] for reading in readings) - min(reading["begin"] for reading in readings))
+
+
+def measure_startup(contestants: Contestants, ranks: int, cpus: list[int]) -> dict[str, Any] | None:
+    options, script = contestants.options, SOURCES / "torch_startup.py"
+    commands = {
+        f"{TITLES[name]} in PyTorch": contestants.torchrun([script, name, ranks, contestants.board()], 1, cpus)
+        for name in options.backends()
+    }
+    if "plait" in options.contestants:
+        commands["plait in C"] = contestants.plait(["startup.c", "board.c"], [], ranks, cpus)
+    runs: dict[str, list[float]] = {title: [] for title in commands}
+    for _ in range(min(RUNS, options.rounds)):
+        for title, command in commands.items():
+            progress(f"  {title}")
+            runs[title].append(time_job(command))
+    return {"runs": runs} if runs else None
+
+
+def startup_table(result: Mapping[str, Any]) -> str:
+    rows = [
+        [title, str(len(runs)), *(figure(pick(runs) * 1e3) for pick in (median, min, max))]
+        for title, runs in result["runs"].items()
+    ]
+    return (
+        table(["", "Jobs", "Median", "Fastest", "Slowest"], rows)
+        + "\n\n- From the first rank's call of `init_process_group` or `plait_init` to the end of the last rank's "
+        "first barrier. All processes already run, and PyTorch's have imported torch and meet in `torchrun`'s store."
+    )
