@@ -10,7 +10,7 @@ import sys
 import time
 
 import torch.distributed as dist
-import torch.multiprocessing
+from torch.multiprocessing.spawn import start_processes
 
 
 def join(rank: int, backend: str, ranks: str, library: str, board_path: str, cpus: str) -> None:
@@ -29,4 +29,4 @@ def join(rank: int, backend: str, ranks: str, library: str, board_path: str, cpu
 
 
 if __name__ == "__main__":
-    torch.multiprocessing.start_processes(join, tuple(sys.argv[1:]), int(sys.argv[2]), start_method="fork")
+    start_processes(join, tuple(sys.argv[1:]), int(sys.argv[2]), start_method="fork")
