@@ -297,6 +297,12 @@ static bool run_move(move *move) {
 _Static_assert((int)STEP_TAKES_PARTIALS == KERNEL_TAKES_PARTIALS && (int)STEP_GIVES_PARTIALS == KERNEL_GIVES_PARTIALS,
                "a step's flags are passed to its kernel");
 
+/* Empty buffers may be NULL. */
+static void copy_block(void *to, const void *from, size_t bytes) {
+  if (to && from)
+    memcpy(to, from, bytes);
+}
+
 static bool run_pack(move *move) {
   const step *step = move->step;
   void **rooms = move->operation->engine->destinations;
@@ -305,9 +311,9 @@ static bool run_pack(move *move) {
   for (int i = 0; i < step->destination_count; i++)
     if (!find_room(move, move->operation->channels[move->destinations[i].index], &rooms[i]))
       return false;
-  for (int i = 0; bytes > 0 && i < step->destination_count; i++)
+  for (int i = 0; i < step->destination_count; i++)
     for (int block = 0; block < step->source_count; block++)
-      memcpy((char *)rooms[i] + (size_t)block * bytes, address_of(move, move->sources[block]), bytes);
+      copy_block((char *)rooms[i] + (size_t)block * bytes, address_of(move, move->sources[block]), bytes);
   exchange_frames(move);
   return true;
 }
@@ -318,8 +324,8 @@ static bool run_unpack(move *move) {
   move->in_bytes *= (size_t)move->step->destination_count;
   if (!find_tile(move, move->operation->channels[move->sources[0].index], &tile))
     return false;
-  for (int block = 0; bytes > 0 && block < move->step->destination_count; block++)
-    memcpy(address_of(move, move->destinations[block]), (const char *)tile + (size_t)block * bytes, bytes);
+  for (int block = 0; block < move->step->destination_count; block++)
+    copy_block(address_of(move, move->destinations[block]), (const char *)tile + (size_t)block * bytes, bytes);
   if (move->borrows && !loans_held(move))
     return false;
   exchange_frames(move);
@@ -426,7 +432,7 @@ void executor_start(operation *operation, channel *const *channels, uint32_t che
   operation->tile = order->tile_bytes >> __builtin_ctzl(element_bytes);
   operation->pass = 0;
   if (plan->widest_pack > 1)
-    operation->tile /= (size_t)plan->widest_pack;
+    operation->tile = operation->tile > (size_t)plan->widest_pack ? operation->tile / (size_t)plan->widest_pack : 1;
   operation->step = order->first_step;
   operation->more_tiles = false;
   operation->bypass_cache = should_bypass_cache(operation);

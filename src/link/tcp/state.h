@@ -113,7 +113,7 @@ void link_break(tcp_link *link, const char *format, ...) __attribute__((format(p
 void link_break_with(tcp_link *link, int number);           /* the notice socket's errno */
 void link_run_short(tcp_link *link);                        /* which is no fault of the peer's */
 void link_adopt(tcp_link *link, int index, int descriptor); /* a socket whose handshake is done */
-void link_open(link_end *link);
+void link_open(link_end *base);
 
 /* handshake.c */
 void handshake_dial(tcp_link *link, int index);
@@ -123,16 +123,16 @@ void handshake_end(handshake *handshake);
 void handshakes_end(tcp_network *network);
 
 /* frames.c */
-void *frames_reserve(link_end *link, size_t length, const arrival *reusable);
-void frames_commit(link_end *link, const frame *frame, size_t length, arrival *reusable);
-void frames_send(link_end *link, const frame *frame, const void *payload, size_t length);
-bool frames_receive(link_end *link, arrival *arrival);
-void frames_release(link_end *link, arrival *arrival);
-void frames_aim(link_end *link, const frame *frame, void *target, size_t length);
+void *frames_reserve(link_end *base, size_t length, const arrival *reusable);
+void frames_commit(link_end *base, const frame *frame, size_t length, arrival *reusable);
+void frames_send(link_end *base, const frame *frame, const void *payload, size_t length);
+bool frames_receive(link_end *base, arrival *arrival);
+void frames_release(link_end *base, arrival *arrival);
+void frames_aim(link_end *base, const frame *frame, void *target, size_t length);
 void frames_discard(tcp_link *link);
 
 /* notices.c */
-void notices_send(link_end *link, const void *notice, size_t length);
+void notices_send(link_end *base, const void *notice, size_t length);
 void notices_flush(tcp_link *link);
 void notices_say_broken(tcp_link *link);
 int notices_next(tcp_link *link, void *notice); /* NOTICE_CLOSED: the link can close */

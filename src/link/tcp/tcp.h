@@ -16,8 +16,8 @@ typedef struct tcp_options {
 } tcp_options;
 
 /* Listens on the addresses, fills in their ports and drops those that cannot be used. */
-plait_status tcp_listen(const tcp_options *options, address_list *addresses, network **network);
+plait_status tcp_listen(const tcp_options *options, address_list *addresses, network **created);
 
-plait_status tcp_link_create(network *network, int peer, const address_list *addresses, link_end **link);
+plait_status tcp_link_create(network *base, int peer, const address_list *addresses, link_end **created);
 
 #endif
