@@ -4,6 +4,9 @@
 #include "errors.h"
 #include "types.h"
 
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
 #include <algorithm>
 
 namespace plait {
@@ -44,12 +47,22 @@ plait_status store_get(void *context, const char *key, void *value, size_t capac
   });
 }
 
+// Where a store over TCP is served, which tells plait the interface to use; "" for any other store.
+std::string place_of(c10::intrusive_ptr<c10d::Store> store) {
+  while (auto *prefixed = dynamic_cast<c10d::PrefixStore *>(store.get()))
+    store = prefixed->getUnderlyingStore();
+  const auto *tcp = dynamic_cast<const c10d::TCPStore *>(store.get());
+  return tcp && !tcp->getHost().empty() ? "tcp:" + tcp->getHost() + ":" + std::to_string(tcp->getPort()) : "";
+}
+
 } // namespace
 
 plait_group *join_through_store(const c10d::DistributedBackendOptions &group) {
   StoreContext context{*group.store, nullptr};
   const plait_store store{&context, store_set, store_get};
+  const std::string place = place_of(group.store);
   plait_options options = PLAIT_OPTIONS_INIT;
+  options.rendezvous = place.empty() ? nullptr : place.c_str();
   options.rank = group.group_rank;
   options.size = group.group_size;
   options.store = &store;

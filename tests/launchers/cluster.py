@@ -32,7 +32,7 @@ class Host:
         self.enter = ["nsenter", f"--target={self.holder.pid}", "--net", "--uts", "--mount", f"--wd={folder}"]
 
     def start(self, *command, **variables):
-        environment = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
+        environment = {name: os.environ[name] for name in ("PATH", "HOME", "PYTHONPATH") if name in os.environ}
         environment |= {"PLAIT_TIMEOUT": "60s"} | {name: str(value) for name, value in variables.items()}
         command = [*self.enter, *map(str, command)]
         self.started.append(subprocess.Popen(command, env=environment, start_new_session=True, **PIPES))

@@ -7,13 +7,22 @@ pytest.register_assert_rewrite("cluster")
 from cluster import BUILD, Host, connect  # noqa: E402
 
 
+def compiled(name, tmp_path_factory):
+    here, library = Path(__file__).parent, BUILD / "lib"
+    program = tmp_path_factory.mktemp(name) / name
+    flags = [f"-I{here.parents[1] / 'include'}", f"-L{library}", f"-Wl,-rpath,{library}", "-lplait", "-pthread"]
+    subprocess.run(["cc", here / f"{name}.c", "-o", program, *flags], check=True)
+    return program
+
+
 @pytest.fixture(scope="session")
 def member(tmp_path_factory):
-    here, library = Path(__file__).parent, BUILD / "lib"
-    program = tmp_path_factory.mktemp("member") / "member"
-    flags = [f"-I{here.parents[1] / 'include'}", f"-L{library}", f"-Wl,-rpath,{library}", "-lplait"]
-    subprocess.run(["cc", here / "member.c", "-o", program, *flags], check=True)
-    return program
+    return compiled("member", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def counted(tmp_path_factory):
+    return compiled("counted", tmp_path_factory)
 
 
 @pytest.fixture

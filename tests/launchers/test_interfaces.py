@@ -1,7 +1,9 @@
 """Which network interface carries a job's traffic."""
 
+import sys
+
 import pytest
-from cluster import check_job, failure, peers, plain
+from cluster import check_job, failure, output, peers, plain
 
 ETH0, ETH0_V6, ETH1 = {"10.1.0.1", "10.1.0.2"}, {"fd00:1::1", "fd00:1::2"}, {"10.2.0.1", "10.2.0.2"}
 
@@ -25,6 +27,21 @@ def used(hosts, member, addresses, **variables):
 )
 def test_the_default_is_the_one_that_reaches_the_rendezvous(hosts, member, addresses, expected):
     assert used(hosts, member, addresses) <= expected
+
+
+def test_pytorchs_store_shows_the_way_without_any_variable(hosts):
+    program = """
+import subprocess, sys, torch.distributed as dist
+dist.init_process_group("plait", init_method="tcp://10.2.0.1:29500", rank=int(sys.argv[1]), world_size=2)
+dist.barrier()
+subprocess.run(["ss", "-Htn", "state", "established", "sport != 29500 and dport != 29500"], check=True)
+dist.barrier()
+dist.destroy_process_group()
+"""
+    for process in [host.start(sys.executable, "-c", program, rank) for rank, host in enumerate(hosts)]:
+        lines = output(process).splitlines()
+        assert lines
+        assert all("10.2.0.1" in line and "10.2.0.2" in line for line in lines)
 
 
 def test_hosts_with_only_ipv6_work(hosts, member):
