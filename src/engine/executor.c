@@ -362,8 +362,8 @@ static bool run_step(operation *operation, const step *step, size_t *moved_bytes
   return step->flags & STEP_PACKS ? run_pack(&move) : step->flags & STEP_UNPACKS ? run_unpack(&move) : run_move(&move);
 }
 
-/* The buffers are the user's again only when every loan has been read, so lenders are told at once. And the process may
- * exit after this call, so its tiles must have left it. */
+/* The buffers are the user's again only when every loan has been read, so lenders are told at once. And nobody
+ * need drive the engine after this call, so its tiles must have left the process. */
 static bool settle(operation *operation) {
   int count = operation->order.kind == OPERATION_COLLECTIVE ? operation->team->size : 1;
   for (int i = 0; i < count; i++)

@@ -94,7 +94,7 @@ struct link_end {
   size_t slot_bytes; /* the longest payload */
   bool connected;    /* it has been, at least */
   bool prefers_send; /* for the room that was last reserved */
-  /* Frames that were committed, and those of them that would reach the peer even if this process ended now. */
+  /* Frames that were committed, and those of them that need no further help from this process. */
   uint64_t committed, dispatched;
   /* It has frames to push out, or a notice that waits for frames: keep calling receive and next_notice. */
   bool restless;
