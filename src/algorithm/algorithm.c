@@ -1,6 +1,6 @@
 /* The algorithms by name. */
 #include "algorithm/algorithm.h"
 
-#define DESCRIBE(collective, name, generator)                                                                          \
-  [ALGORITHM_##collective##_##name] = {COLLECTIVE_##collective, #name, generator},
+#define DESCRIBE(collective, name, generator, fit)                                                                     \
+  [ALGORITHM_##collective##_##name] = {COLLECTIVE_##collective, #name, generator, FITS_##fit},
 const algorithm algorithms[ALGORITHM_COUNT] = {ALGORITHMS(DESCRIBE)};

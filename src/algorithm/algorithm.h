@@ -6,41 +6,62 @@
 
 #include <plait/status.h>
 
-/* X(collective, name, generator). Each generator has a file of its name. */
+typedef enum algorithm_fit {
+  FITS_ALL,
+  FITS_FLAT,   /* it reduces in rank order, which is the promised one only if the group is flat (algorithm/site.h) */
+  FITS_PACKED, /* even calls in which one block of each rank fits into a tile */
+} algorithm_fit;
+
+/* X(collective, name, generator, the groups and calls that it fits). Each generator has a file of its name. */
 #define ALGORITHMS(X)                                                                                                  \
-  X(ALLREDUCE, direct, allreduce_direct)                                                                               \
-  X(ALLREDUCE, butterfly, allreduce_butterfly)                                                                         \
-  X(ALLREDUCE, tree, allreduce_tree)                                                                                   \
-  X(ALLREDUCE, sliced, allreduce_sliced)                                                                               \
-  X(REDUCE, direct, reduce_direct)                                                                                     \
-  X(REDUCE, sliced, reduce_sliced)                                                                                     \
-  X(REDUCE_SCATTER, direct, reduce_scatter_direct)                                                                     \
-  X(ALLGATHER, direct, allgather_direct)                                                                               \
-  X(GATHER, direct, gather_direct)                                                                                     \
-  X(SCATTER, direct, scatter_direct)                                                                                   \
-  X(ALLTOALL, direct, alltoall_direct)                                                                                 \
-  X(BROADCAST, direct, broadcast_direct)                                                                               \
-  X(BROADCAST, tree, broadcast_tree)                                                                                   \
-  X(BROADCAST, chain, broadcast_chain)                                                                                 \
-  X(BARRIER, direct, allreduce_direct)                                                                                 \
-  X(BARRIER, butterfly, allreduce_butterfly)                                                                           \
-  X(BARRIER, tree, allreduce_tree)
+  X(ALLREDUCE, direct, allreduce_direct, FLAT)                                                                         \
+  X(ALLREDUCE, butterfly, allreduce_butterfly, FLAT)                                                                   \
+  X(ALLREDUCE, tree, allreduce_tree, ALL)                                                                              \
+  X(ALLREDUCE, sliced, allreduce_sliced, FLAT)                                                                         \
+  X(ALLREDUCE, doubling, allreduce_doubling, ALL)                                                                      \
+  X(ALLREDUCE, striped, allreduce_striped, ALL)                                                                        \
+  X(REDUCE, direct, reduce_direct, FLAT)                                                                               \
+  X(REDUCE, sliced, reduce_sliced, FLAT)                                                                               \
+  X(REDUCE, tree, reduce_tree, ALL)                                                                                    \
+  X(REDUCE, striped, reduce_striped, ALL)                                                                              \
+  X(REDUCE_SCATTER, direct, reduce_scatter_direct, FLAT)                                                               \
+  X(REDUCE_SCATTER, halving, reduce_scatter_halving, PACKED)                                                           \
+  X(REDUCE_SCATTER, relayed, reduce_scatter_relayed, ALL)                                                              \
+  X(ALLGATHER, direct, allgather_direct, ALL)                                                                          \
+  X(ALLGATHER, doubling, allgather_doubling, PACKED)                                                                   \
+  X(ALLGATHER, relayed, allgather_relayed, ALL)                                                                        \
+  X(GATHER, direct, gather_direct, ALL)                                                                                \
+  X(GATHER, tree, gather_tree, PACKED)                                                                                 \
+  X(SCATTER, direct, scatter_direct, ALL)                                                                              \
+  X(SCATTER, tree, scatter_tree, PACKED)                                                                               \
+  X(ALLTOALL, direct, alltoall_direct, ALL)                                                                            \
+  X(ALLTOALL, doubling, alltoall_doubling, PACKED)                                                                     \
+  X(BROADCAST, direct, broadcast_direct, ALL)                                                                          \
+  X(BROADCAST, tree, broadcast_tree, ALL)                                                                              \
+  X(BROADCAST, chain, broadcast_chain, ALL)                                                                            \
+  X(BARRIER, direct, allreduce_direct, FLAT)                                                                           \
+  X(BARRIER, butterfly, allreduce_butterfly, FLAT)                                                                     \
+  X(BARRIER, tree, allreduce_tree, ALL)                                                                                \
+  X(BARRIER, doubling, allreduce_doubling, ALL)
 
 typedef enum algorithm_id {
-#define ENUMERATE(collective, name, generator) ALGORITHM_##collective##_##name,
+#define ENUMERATE(collective, name, generator, fit) ALGORITHM_##collective##_##name,
   ALGORITHMS(ENUMERATE)
 #undef ENUMERATE
       ALGORITHM_COUNT
 } algorithm_id;
 
-plan_generator allreduce_direct, allreduce_butterfly, allreduce_tree, allreduce_sliced, reduce_direct, reduce_sliced,
-    reduce_scatter_direct, allgather_direct, gather_direct, scatter_direct, alltoall_direct, broadcast_direct,
+plan_generator allreduce_direct, allreduce_butterfly, allreduce_tree, allreduce_sliced, allreduce_doubling,
+    allreduce_striped, reduce_direct, reduce_sliced, reduce_tree, reduce_striped, reduce_scatter_direct,
+    reduce_scatter_halving, reduce_scatter_relayed, allgather_direct, allgather_doubling, allgather_relayed,
+    gather_direct, gather_tree, scatter_direct, scatter_tree, alltoall_direct, alltoall_doubling, broadcast_direct,
     broadcast_tree, broadcast_chain;
 
 typedef struct algorithm {
   collective collective;
   const char *name;
   plan_generator *generate;
+  algorithm_fit fit;
 } algorithm;
 
 extern const algorithm algorithms[ALGORITHM_COUNT];

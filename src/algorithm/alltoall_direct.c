@@ -6,5 +6,6 @@ void alltoall_direct(plan *plan) {
   /* In place, a peer's tile overwrites ours before that peer need have read it, so nothing may be lent. */
   plan_deal_blocks(plan, 0);
   plan_copy(plan, input_block(rank), 0, input_block(rank), output_block(rank));
+  plan->lag = plan->role.topology->host_count > 1;
   plan_collect_blocks(plan);
 }

@@ -1,4 +1,4 @@
-/* Each rank hands on to four: log4 n rounds, at most 4 M bytes from a rank. */
-#include "algorithm/pattern.h"
+/* Each host, and each rank on it, hands on to four: log4 H rounds between hosts, at most 4 M bytes from a host. */
+#include "algorithm/tree.h"
 
 void broadcast_tree(plan *plan) { plan_hand_down(plan, 4); }

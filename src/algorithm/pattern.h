@@ -3,6 +3,17 @@
 #define PLAIT_ALGORITHM_PATTERN_H
 
 #include "algorithm/algorithm.h"
+#include "algorithm/site.h"
+
+static inline int lesser(int a, int b) { return a < b ? a : b; }
+
+/* The flags of steps, where scratch holds partial results and blocks do not. */
+static inline unsigned copying(operand value) {
+  return value.place == PLACE_SCRATCH ? STEP_TAKES_PARTIALS | STEP_GIVES_PARTIALS : 0;
+}
+static inline unsigned reducing(operand value, operand result) {
+  return STEP_REDUCES | (copying(value) & STEP_TAKES_PARTIALS) | (copying(result) & STEP_GIVES_PARTIALS);
+}
 
 /* Ranks send to those after them and receive from those before, nearest first, so that no rank is everyone's first. */
 static inline int rank_after(const plan *plan, int distance) { return (plan->role.rank + distance) % plan->role.size; }
@@ -47,20 +58,6 @@ static inline void plan_reduce_own_block(plan *plan, unsigned flags) {
   plan_deal_blocks(plan, STEP_MAY_LEND);
   plan_step(plan, own, STEP_REDUCES | flags);
   plan_from_everyone(plan, own);
-}
-
-/* A broadcast down a tree in which each rank has up to fan_out children. */
-static inline void plan_hand_down(plan *plan, int fan_out) {
-  int size = plan->role.size, root = plan->role.root, position = (plan->role.rank - root + size) % size;
-  plan_step(plan, output_block(0), STEP_MAY_LEND);
-  if (position == 0) {
-    plan_from(plan, input_block(0));
-  } else {
-    plan_from(plan, peer_rank(((position - 1) / fan_out + root) % size));
-    plan_to(plan, output_block(0));
-  }
-  for (int child = position * fan_out + 1; child <= (position + 1) * fan_out && child < size; child++)
-    plan_to(plan, peer_rank((child + root) % size));
 }
 
 #endif

@@ -26,7 +26,7 @@ typedef struct selection {
 /* Reads a list such as "allreduce=tree, broadcast=chain" into overrides->algorithm. */
 plait_status selection_parse(const char *text, selection_overrides *overrides);
 
-/* crowded: some host's ranks outnumber its CPUs. networked: some links are TCP, also if the group lies on one host. No
+/* crowded: some host's ranks outnumber its CPUs. networked: some of this group's links are TCP, on one host too. No
  * tile exceeds max_tile_bytes. An imposed algorithm applies only to the groups and calls that it fits. */
 void selection_init(selection *selection, const topology *topology, bool crowded, bool networked, size_t max_tile_bytes,
                     const selection_overrides *overrides);

@@ -3,7 +3,7 @@ if(PLAIT_SANITIZE MATCHES thread)
   return()
 endif()
 
-add_library(plan_checker STATIC check.c check_form.c check_run.c check_symbol.c print.c)
+add_library(plan_checker STATIC check.c check_form.c check_run.c check_symbol.c hosts.c print.c)
 target_link_libraries(plan_checker PUBLIC plait_inner)
 
 foreach(name IN ITEMS algorithms checker)

@@ -18,12 +18,12 @@ static bool check_exists(const job *job, position at, operand operand) {
 
 /* Checks a step's sources or its destinations. named has a flag for each rank, all clear before and after success. */
 static bool check_side(const job *job, position at, const operand *operands, int count, bool *named) {
-  int64_t length = block_length(job, at.rank, job->plans[at.rank]->steps[at.step].extent);
+  int extent = block_identity(job, at.rank, job->plans[at.rank]->steps[at.step].extent);
   for (int i = 0; i < count; i++) {
     operand operand = operands[i];
     if (!check_exists(job, at, operand))
       return false;
-    if (is_block(operand) && block_length(job, at.rank, operand) != length)
+    if (is_block(operand) && !same_length(job, block_identity(job, at.rank, operand), extent))
       return fault(job, at, "names %s, which may differ in length from the step", name_operand(operand).text);
     if (operand.place != PLACE_PEER)
       continue;
@@ -60,7 +60,7 @@ static bool check_flags(const job *job, position at, const step *step) {
   bool gives = step->flags & STEP_GIVES_PARTIALS;
   if (step->source_count == 0)
     return fault(job, at, "has a step without a source");
-  if (!reduces && step->source_count > 1)
+  if (!reduces && !(step->flags & STEP_PACKS) && step->source_count > 1)
     return fault(job, at, "copies more than one source");
   if (!reduces && takes != gives)
     return fault(job, at, "copies with only one of the partials flags");
@@ -74,12 +74,43 @@ static bool check_flags(const job *job, position at, const step *step) {
   return true;
 }
 
+static int count_peers(const operand *operands, int count) {
+  int peers = 0;
+  for (int i = 0; i < count; i++)
+    peers += operands[i].place == PLACE_PEER;
+  return peers;
+}
+
+static bool check_packing(const job *job, position at, const step *step) {
+  const plan *plan = job->plans[at.rank];
+  bool packs = step->flags & STEP_PACKS, unpacks = step->flags & STEP_UNPACKS;
+  if (!packs && !unpacks)
+    return true;
+  int from_peers = count_peers(step_sources(plan, step), step->source_count);
+  int to_peers = count_peers(step_destinations(plan, step), step->destination_count);
+  int blocks = packs ? step->source_count : step->destination_count;
+  if (step->flags & (STEP_REDUCES | STEP_MAY_LEND))
+    return fault(job, at, "reduces or lends a packed tile");
+  if (packs && (from_peers > 0 || to_peers < step->destination_count))
+    return fault(job, at, "packs other than from local sources to peers");
+  if (unpacks && (from_peers != 1 || to_peers > 0))
+    return fault(job, at, "unpacks other than from one peer to local destinations");
+  if (plan->slices > 1)
+    return fault(job, at, "packs slices, which may differ in length");
+  if (blocks > plan->widest_pack)
+    return fault(job, at, "has %d blocks in a tile, but a widest_pack of %d", blocks, plan->widest_pack);
+  return true;
+}
+
 static bool check_step(const job *job, position at, bool *named) {
   const plan *plan = job->plans[at.rank];
   const step *step = &plan->steps[at.step];
   if (!is_block(step->extent))
     return fault(job, at, "has an extent that is no block");
-  return check_exists(job, at, step->extent) && check_flags(job, at, step) && check_destinations(job, at, step) &&
+  if (step->lag < 0 || step->lag > plan->max_lag)
+    return fault(job, at, "lags by %d, but has a max_lag of %d", step->lag, plan->max_lag);
+  return check_exists(job, at, step->extent) && check_packing(job, at, step) && check_flags(job, at, step) &&
+         check_destinations(job, at, step) &&
          check_side(job, at, step_sources(plan, step), step->source_count, named) &&
          check_side(job, at, step_destinations(plan, step), step->destination_count, named);
 }
@@ -94,6 +125,8 @@ static bool check_plan(const job *job, int rank, bool *named) {
     return fault(job, at, "has %d slices, but rank 0 has %d", plan->slices, first->slices);
   if (plan->uses_partials != first->uses_partials)
     return fault(job, at, "disagrees with rank 0 on uses_partials");
+  if (plan->widest_pack != first->widest_pack)
+    return fault(job, at, "disagrees with rank 0 on widest_pack");
   for (at.step = 0; at.step < plan->step_count; at.step++)
     if (!check_step(job, at, named))
       return false;

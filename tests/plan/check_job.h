@@ -2,6 +2,7 @@
 #ifndef PLAIT_TESTS_PLAN_CHECK_JOB_H
 #define PLAIT_TESTS_PLAN_CHECK_JOB_H
 
+#include "hosts.h"
 #include "print.h"
 
 typedef struct job {
@@ -9,6 +10,7 @@ typedef struct job {
   int size, root;
   plan **plans;
   FILE *report;
+  const topology *topology;
 } job;
 
 enum { NO_STEP = -1 };
@@ -21,16 +23,16 @@ typedef struct position {
 /* Reports a fault and prints the step. Returns false. */
 __attribute__((format(printf, 3, 4))) bool fault(const job *job, position at, const char *format, ...);
 
-/* Zeroed memory. The checker ends the test program if there is none. */
-void *allocate(size_t count, size_t item_bytes);
-
 static inline bool is_block(operand operand) { return operand.place == PLACE_INPUT || operand.place == PLACE_OUTPUT; }
 
 /* The blocks in a rank's input or output; 0 where only the root has that side. */
 int block_count(const job *job, int rank, place side);
 
-/* A block's length as a symbol: blocks of any ranks are sure to be equally long if they have the same one. */
-int64_t block_length(const job *job, int rank, operand block);
+/* A number that blocks of any ranks share if one's data belongs in the other. */
+int block_identity(const job *job, int rank, operand block);
+
+/* Whether the blocks of two identities are sure to be equally long. */
+static inline bool same_length(const job *job, int a, int b) { return a == b || job->plans[0]->widest_pack > 1; }
 
 /* The passes. The first looks at each step alone, and the second relies on it. */
 bool check_form(const job *job);

@@ -1,21 +1,23 @@
-/* The checker's second pass: runs one tile of all ranks' plans, on symbols, over links with the fewest credits allowed.
- */
+/* The checker's second pass: runs all ranks' plans, on symbols, over links with the fewest credits allowed. */
 #include "check_symbol.h"
 
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 
-enum { CREDITS = 2, IN_FLIGHT = INT_MAX };
+enum { CREDITS = 2, FULL_PASSES = 3, IN_FLIGHT = INT_MAX };
 
+/* A moment counts one rank's steps through all passes. */
 typedef struct tile {
-  symbol data;
+  const symbol *data;
+  int block_count;
   int receiver;
-  int sent_in, received_in; /* steps of the two ranks; IN_FLIGHT until it is received */
+  int sent_at, received_at; /* moments of the two ranks; IN_FLIGHT until it is received */
   struct tile *earlier;     /* on the same link */
-  struct tile *next_loan;   /* of the same block */
+  struct tile *next_loan;   /* of the same cell */
 } tile;
 
-/* A block or a scratch tile. */
+/* One tile of a block or of scratch. */
 typedef struct cell {
   symbol data;
   int written_in; /* the last step that changed it; in an input, that changed the output which overlays it in place */
@@ -24,21 +26,30 @@ typedef struct cell {
 
 typedef struct rank_state {
   cell *cells[PLACE_PEER];
-  int step;
+  int moment;
+  int tile;           /* which the step of that moment works on */
   int ready_operands; /* of that step; only this rank can make one unready again */
   bool queued;
 } rank_state;
 
 typedef struct run {
   const job *job;
+  int tile_count; /* of every block */
   rank_state *ranks;
   tile **newest; /* for each link */
   tile *tiles;
   size_t tiles_sent, tiles_received;
   int *queue; /* ranks that may be able to move */
   int queue_length;
-  symbol *sources;
+  symbol *unused_symbols; /* a step works here, and leaves behind what it has sent */
 } run;
+
+static int step_at(const run *run, int rank, int moment) { return moment % run->job->plans[rank]->step_count; }
+
+static int tile_at(const run *run, int rank, int moment) {
+  const plan *plan = run->job->plans[rank];
+  return moment / plan->step_count - plan->steps[moment % plan->step_count].lag;
+}
 
 static tile **newest_tile(const run *run, int sender, int receiver) {
   return &run->newest[(size_t)sender * run->job->size + receiver];
@@ -46,7 +57,7 @@ static tile **newest_tile(const run *run, int sender, int receiver) {
 
 static int tiles_in_flight(const run *run, int sender, int receiver) {
   int count = 0;
-  for (const tile *tile = *newest_tile(run, sender, receiver); tile && tile->received_in == IN_FLIGHT;
+  for (const tile *tile = *newest_tile(run, sender, receiver); tile && tile->received_at == IN_FLIGHT;
        tile = tile->earlier)
     count++;
   return count;
@@ -55,13 +66,13 @@ static int tiles_in_flight(const run *run, int sender, int receiver) {
 /* The link must have one. */
 static tile *oldest_in_flight(const run *run, int sender, int receiver) {
   tile *tile = *newest_tile(run, sender, receiver);
-  while (tile->earlier && tile->earlier->received_in == IN_FLIGHT)
+  while (tile->earlier && tile->earlier->received_at == IN_FLIGHT)
     tile = tile->earlier;
   return tile;
 }
 
 static cell *cell_of(const run *run, int rank, operand operand) {
-  return &run->ranks[rank].cells[operand.place][operand.index];
+  return &run->ranks[rank].cells[operand.place][operand.index * run->tile_count + run->ranks[rank].tile];
 }
 
 /* The input block that is the same memory as an output block in place, or NULL. */
@@ -82,25 +93,35 @@ static void wake(run *run, int rank) {
   run->ranks[rank].queued = true;
 }
 
-static bool read_source(run *run, position at, operand source, int64_t length, symbol *data) {
+static bool receive_tile(run *run, position at, int sender, int extent, int block_count, symbol *data) {
   const job *job = run->job;
-  if (source.place == PLACE_PEER) {
-    tile *tile = oldest_in_flight(run, source.index, at.rank);
-    tile->received_in = at.step;
-    run->tiles_received++;
-    wake(run, source.index);
-    *data = tile->data;
-    if (data->length == length)
-      return true;
-    fault(job, at, "disagrees with rank %d on the extent of a tile", source.index);
-    print_step(job->report, job->plans[source.index], tile->sent_in);
-    return false;
+  const rank_state *state = &run->ranks[at.rank];
+  tile *tile = oldest_in_flight(run, sender, at.rank);
+  tile->received_at = state->moment;
+  run->tiles_received++;
+  wake(run, sender);
+  int sent = tile_at(run, sender, tile->sent_at);
+  if (sent != state->tile) {
+    fault(job, at, "gets tile %d from rank %d, where it works on tile %d", sent, sender, state->tile);
+  } else if (!same_length(job, tile->data->block, extent)) {
+    fault(job, at, "disagrees with rank %d on the extent of a tile", sender);
+  } else if (tile->block_count != block_count) {
+    fault(job, at, "gets %d blocks from rank %d, where it expects %d", tile->block_count, sender, block_count);
+  } else {
+    memcpy(data, tile->data, (size_t)block_count * sizeof *data);
+    return true;
   }
+  print_step(job->report, job->plans[sender], step_at(run, sender, tile->sent_at));
+  return false;
+}
+
+static bool read_local(const run *run, position at, operand source, int extent, symbol *data) {
+  const job *job = run->job;
   const cell *cell = cell_of(run, at.rank, source);
   *data = cell->data;
   if (data->stage == STAGE_UNWRITTEN)
     return fault(job, at, "reads %s before it is written", name_operand(source).text);
-  if (data->length != length)
+  if (!same_length(job, data->block, extent))
     return fault(job, at, "reads %s, which step %d wrote with another extent", name_operand(source).text,
                  cell->written_in);
   if (source.place == PLACE_INPUT && cell->written_in != NO_STEP)
@@ -109,21 +130,23 @@ static bool read_source(run *run, position at, operand source, int64_t length, s
   return true;
 }
 
-/* A tile of another length is no proof that the borrower has read, since it may drop out while the loan stays. */
-static bool loan_has_ended(const run *run, int lender, const tile *loan, int64_t written_length) {
-  for (const tile *reply = *newest_tile(run, loan->receiver, lender); reply && reply->sent_in >= loan->received_in;
+/* A later tile, or one of another length, is no proof that the borrower has read: it may drop out while the loan stays.
+ */
+static bool loan_has_ended(const run *run, int lender, const tile *loan, int written_block) {
+  const job *job = run->job;
+  for (const tile *reply = *newest_tile(run, loan->receiver, lender); reply && reply->sent_at >= loan->received_at;
        reply = reply->earlier)
-    if (reply->received_in != IN_FLIGHT &&
-        (reply->data.length == loan->data.length || reply->data.length == written_length))
+    if (reply->received_at != IN_FLIGHT && tile_at(run, loan->receiver, reply->sent_at) <= run->ranks[lender].tile &&
+        (same_length(job, reply->data->block, loan->data->block) || reply->data->block == written_block))
       return true;
   return false;
 }
 
-static bool change_cell(const run *run, position at, cell *cell, int64_t length) {
+static bool change_cell(const run *run, position at, cell *cell, int block) {
   for (; cell->loans; cell->loans = cell->loans->next_loan)
-    if (!loan_has_ended(run, at.rank, cell->loans, length))
+    if (!loan_has_ended(run, at.rank, cell->loans, block))
       return fault(run->job, at, "overwrites what step %d has lent, while rank %d may still read it",
-                   cell->loans->sent_in, cell->loans->receiver);
+                   step_at(run, at.rank, cell->loans->sent_at), cell->loans->receiver);
   cell->written_in = at.step;
   return true;
 }
@@ -133,15 +156,15 @@ static bool write_local(const run *run, position at, operand destination, symbol
   cell *cell = cell_of(run, at.rank, destination);
   cell->data = data;
   /* In place, a block that is copied onto itself stays as it is. */
-  return change_cell(run, at, cell, data.length) &&
-         (!input || same_symbol(input->data, data) || change_cell(run, at, input, data.length));
+  return change_cell(run, at, cell, data.block) &&
+         (!input || same_symbol(input->data, data) || change_cell(run, at, input, data.block));
 }
 
-/* lent is the block in which the receiver may read the data, or NULL. */
-static void send_tile(run *run, position at, int receiver, symbol data, cell *lent) {
-  tile **newest = newest_tile(run, at.rank, receiver);
+/* lent is the cell in which the receiver may read the data, or NULL. */
+static void send_tile(run *run, int sender, int receiver, const symbol *data, int block_count, cell *lent) {
+  tile **newest = newest_tile(run, sender, receiver);
   tile *sent = &run->tiles[run->tiles_sent++];
-  *sent = (tile){data, receiver, at.step, IN_FLIGHT, *newest, lent ? lent->loans : NULL};
+  *sent = (tile){data, block_count, receiver, run->ranks[sender].moment, IN_FLIGHT, *newest, lent ? lent->loans : NULL};
   *newest = sent;
   if (lent)
     lent->loans = sent;
@@ -153,20 +176,26 @@ static bool run_step(run *run, position at) {
   const step *step = &plan->steps[at.step];
   const operand *sources = step_sources(plan, step);
   const operand *destinations = step_destinations(plan, step);
-  int64_t length = block_length(run->job, at.rank, step->extent);
+  bool unpacks = step->flags & STEP_UNPACKS;
+  int extent = block_identity(run->job, at.rank, step->extent);
+  int blocks_in = unpacks ? step->destination_count : 1, blocks_out = step->flags & STEP_PACKS ? step->source_count : 1;
+  symbol *data = run->unused_symbols;
   for (int i = 0; i < step->source_count; i++)
-    if (!read_source(run, at, sources[i], length, &run->sources[i]))
+    if (sources[i].place == PLACE_PEER ? !receive_tile(run, at, sources[i].index, extent, blocks_in, &data[i])
+                                       : !read_local(run, at, sources[i], extent, &data[i]))
       return false;
-  if (!apply_step(run->job, at, run->sources))
+  if (!apply_step(run->job, at, data))
     return false;
   cell *lent = NULL;
   if (step->flags & STEP_MAY_LEND)
     lent = cell_of(run, at.rank, destinations->place == PLACE_OUTPUT ? *destinations : *sources);
   for (int i = 0; i < step->destination_count; i++)
     if (destinations[i].place == PLACE_PEER)
-      send_tile(run, at, destinations[i].index, *run->sources, lent);
-    else if (!write_local(run, at, destinations[i], *run->sources))
+      send_tile(run, at.rank, destinations[i].index, data, blocks_out, lent);
+    else if (!write_local(run, at, destinations[i], data[unpacks ? i : 0]))
       return false;
+  if (destinations[step->destination_count - 1].place == PLACE_PEER)
+    run->unused_symbols += blocks_out;
   return true;
 }
 
@@ -174,7 +203,7 @@ static bool run_step(run *run, position at) {
 static const operand *awaited_peer(const run *run, int rank) {
   rank_state *state = &run->ranks[rank];
   const plan *plan = run->job->plans[rank];
-  const step *step = &plan->steps[state->step];
+  const step *step = &plan->steps[step_at(run, rank, state->moment)];
   for (; state->ready_operands < step->source_count + step->destination_count; state->ready_operands++) {
     const operand *peer = step_sources(plan, step) + state->ready_operands;
     bool is_source = state->ready_operands < step->source_count;
@@ -185,16 +214,29 @@ static const operand *awaited_peer(const run *run, int rank) {
   return NULL;
 }
 
-static bool is_running(const run *run, int rank) { return run->ranks[rank].step < run->job->plans[rank]->step_count; }
+static bool is_running(const run *run, int rank) {
+  const plan *plan = run->job->plans[rank];
+  return run->ranks[rank].moment < (run->tile_count + plan->max_lag) * plan->step_count;
+}
+
+static position position_of(const run *run, int rank) {
+  return (position){rank, step_at(run, rank, run->ranks[rank].moment)};
+}
 
 static bool run_until_still(run *run) {
   while (run->queue_length > 0) {
     int rank = run->queue[--run->queue_length];
     rank_state *state = &run->ranks[rank];
     state->queued = false;
-    for (; is_running(run, rank) && !awaited_peer(run, rank); state->step++, state->ready_operands = 0)
-      if (!run_step(run, (position){rank, state->step}))
+    for (; is_running(run, rank); state->moment++, state->ready_operands = 0) {
+      state->tile = tile_at(run, rank, state->moment);
+      if (state->tile < 0 || state->tile >= run->tile_count)
+        continue;
+      if (awaited_peer(run, rank))
+        break;
+      if (!run_step(run, position_of(run, rank)))
         return false;
+    }
   }
   return true;
 }
@@ -204,13 +246,13 @@ static bool check_all_ended(const run *run) {
   for (int rank = 0; rank < job->size; rank++) {
     if (!is_running(run, rank))
       continue;
-    position at = {rank, run->ranks[rank].step};
+    position at = position_of(run, rank);
     const operand *peer = awaited_peer(run, rank);
     bool is_source = run->ranks[rank].ready_operands < job->plans[rank]->steps[at.step].source_count;
     fault(job, at, "waits for ever for %s rank %d, which %s", is_source ? "a tile from" : "a credit from", peer->index,
           is_running(run, peer->index) ? "waits too" : "has ended");
     if (is_running(run, peer->index))
-      print_step(job->report, job->plans[peer->index], run->ranks[peer->index].step);
+      print_step(job->report, job->plans[peer->index], position_of(run, peer->index).step);
     return false;
   }
   return true;
@@ -220,16 +262,17 @@ static bool check_links_are_empty(const run *run) {
   for (int sender = 0; run->tiles_received < run->tiles_sent && sender < run->job->size; sender++)
     for (int receiver = 0; receiver < run->job->size; receiver++)
       if (tiles_in_flight(run, sender, receiver) > 0)
-        return fault(run->job, (position){sender, oldest_in_flight(run, sender, receiver)->sent_in},
+        return fault(run->job,
+                     (position){sender, step_at(run, sender, oldest_in_flight(run, sender, receiver)->sent_at)},
                      "sends a tile that rank %d never receives", receiver);
   return true;
 }
 
 static bool check_outputs(const run *run) {
   for (int rank = 0; rank < run->job->size; rank++)
-    for (int block = 0; block < block_count(run->job, rank, PLACE_OUTPUT); block++) {
-      const cell *output = cell_of(run, rank, output_block(block));
-      if (!check_output(run->job, (position){rank, output->written_in}, block, output->data))
+    for (int i = 0; i < block_count(run->job, rank, PLACE_OUTPUT) * run->tile_count; i++) {
+      const cell *output = &run->ranks[rank].cells[PLACE_OUTPUT][i];
+      if (!check_output(run->job, (position){rank, output->written_in}, i / run->tile_count, output->data))
         return false;
     }
   return true;
@@ -241,11 +284,11 @@ static void start_rank(run *run, int rank) {
   bool output_is_input = job->collective == COLLECTIVE_BROADCAST && rank == job->root;
   for (place place = PLACE_INPUT; place < PLACE_PEER; place++) {
     int count = place == PLACE_SCRATCH ? job->plans[rank]->scratch_tiles : block_count(job, rank, place);
-    cell *cells = run->ranks[rank].cells[place] = allocate(count, sizeof(cell));
-    for (int index = 0; index < count; index++) {
+    cell *cells = run->ranks[rank].cells[place] = allocate((size_t)count * run->tile_count, sizeof(cell));
+    for (int index = 0; index < count * run->tile_count; index++) {
       cells[index].written_in = NO_STEP;
       if (place == PLACE_INPUT || (place == PLACE_OUTPUT && output_is_input))
-        cells[index].data = input_symbol(job, rank, index);
+        cells[index].data = input_symbol(job, rank, index / run->tile_count);
     }
   }
   wake(run, rank);
@@ -254,14 +297,21 @@ static void start_rank(run *run, int rank) {
 bool check_run(const job *job) {
   size_t size = job->size;
   size_t operands = 0;
-  for (int rank = 0; rank < job->size; rank++)
-    operands += job->plans[rank]->operand_count;
+  int tile_count = 1;
+  for (int rank = 0; rank < job->size; rank++) {
+    const plan *plan = job->plans[rank];
+    operands += plan->operand_count;
+    if (plan->max_lag > 0 && plan->max_lag + FULL_PASSES > tile_count)
+      tile_count = plan->max_lag + FULL_PASSES;
+  }
+  symbol *symbols = allocate(operands * tile_count, sizeof(symbol));
   run run = {.job = job,
+             .tile_count = tile_count,
              .ranks = allocate(size, sizeof(rank_state)),
              .newest = allocate(size * size, sizeof(tile *)),
-             .tiles = allocate(operands, sizeof(tile)),
+             .tiles = allocate(operands * tile_count, sizeof(tile)),
              .queue = allocate(size, sizeof(int)),
-             .sources = allocate(operands, sizeof(symbol))};
+             .unused_symbols = symbols};
   for (int rank = job->size - 1; rank >= 0; rank--)
     start_rank(&run, rank);
   bool right = run_until_still(&run) && check_all_ended(&run) && check_links_are_empty(&run) && check_outputs(&run);
@@ -272,6 +322,6 @@ bool check_run(const job *job) {
   free(run.newest);
   free(run.tiles);
   free(run.queue);
-  free(run.sources);
+  free(symbols);
   return right;
 }

@@ -6,21 +6,23 @@
 
 typedef enum stage { STAGE_UNWRITTEN, STAGE_INPUT, STAGE_PARTIAL, STAGE_FINISHED } stage;
 
-/* Data from the ranks first to last, which always form a node of the promised tree. Its length names its block. */
+/* Data from the ranks that stand from first to last in topology.ranks, which always form a node of the promised tree.
+ */
 typedef struct symbol {
   stage stage;
   int first, last;
-  int64_t length;
+  int block; /* its identity */
 } symbol;
 
 static inline bool same_symbol(symbol a, symbol b) {
-  return a.stage == b.stage && a.first == b.first && a.last == b.last && a.length == b.length;
+  return a.stage == b.stage && a.first == b.first && a.last == b.last && a.block == b.block;
 }
 
 /* What an input block holds at the start. */
 symbol input_symbol(const job *job, int rank, int block);
 
-/* Turns the symbols of a step's sources into its result, which replaces the first of them. */
+/* Turns the symbols of a step's sources into its result, which replaces the first of them. Packed blocks stay as they
+ * are. */
 bool apply_step(const job *job, position at, symbol *sources);
 
 /* Whether an output block ends with what the collective defines. */

@@ -27,11 +27,15 @@ static void print_operands(FILE *file, const operand *operands, int count) {
 
 void print_step(FILE *file, const plan *plan, int index) {
   const step *step = &plan->steps[index];
-  fprintf(file, "rank %d, step %d: %s", plan->role.rank, index, step->flags & STEP_REDUCES ? "reduce" : "copy");
+  const char *copies = step->flags & STEP_PACKS ? "pack" : (step->flags & STEP_UNPACKS ? "unpack" : "copy");
+  fprintf(file, "rank %d, step %d: %s", plan->role.rank, index, step->flags & STEP_REDUCES ? "reduce" : copies);
   print_operands(file, step_sources(plan, step), step->source_count);
   fputs(" ->", file);
   print_operands(file, step_destinations(plan, step), step->destination_count);
-  fprintf(file, " (as long as %s%s%s%s)\n", name_operand(step->extent).text,
+  fprintf(file, " (as long as %s%s%s%s", name_operand(step->extent).text,
           step->flags & STEP_TAKES_PARTIALS ? ", takes partials" : "",
           step->flags & STEP_GIVES_PARTIALS ? ", gives partials" : "", step->flags & STEP_MAY_LEND ? ", may lend" : "");
+  if (step->lag)
+    fprintf(file, ", lag %d", step->lag);
+  fputs(")\n", file);
 }

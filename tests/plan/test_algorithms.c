@@ -1,37 +1,79 @@
 /* Takes every algorithm through the plan checker. */
-#include "algorithm/algorithm.h"
+#include "algorithm/site.h"
 #include "check.h"
+#include "hosts.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdlib.h>
 
 #include <cmocka.h>
 
-enum { EVERY_SIZE_UP_TO = 64, MANY_RANKS = 1024 };
-
-static void assert_right(const algorithm *algorithm, int size, int root) {
-  assert_true(check_plans(algorithm->collective, algorithm->generate, size, root, stderr));
-}
+enum { EVERY_LAYOUT_UP_TO = 6, EVERY_SIZE_UP_TO = 64, MANY_RANKS = 1024, EVERY_ROOT = -1 };
 
 static bool has_root(const algorithm *algorithm) { return collectives[algorithm->collective].rooted != ROOTED_NEITHER; }
 
-static void is_right_for_every_size_and_root(void **state) {
-  const algorithm *algorithm = *state;
-  for (int size = 1; size <= EVERY_SIZE_UP_TO; size++)
-    for (int root = 0; root < (has_root(algorithm) ? size : 1); root++)
-      assert_right(algorithm, size, root);
+/* Frees the topology. */
+static void assert_right(const algorithm *algorithm, topology *topology, int root) {
+  bool fits = algorithm->fit != FITS_FLAT || is_flat(topology);
+  for (int rank = 0; fits && rank < topology->size; rank++)
+    if (has_root(algorithm) ? root == EVERY_ROOT || root == rank : rank == 0)
+      assert_true(check_plans(algorithm->collective, algorithm->generate, topology, rank, stderr));
+  free(topology);
 }
 
-/* One rank short of a power of two, so that every level of a tree has a short last run. */
+static void is_right_on_one_host_for_every_size_and_root(void **state) {
+  for (int size = 1; size <= EVERY_SIZE_UP_TO; size++)
+    assert_right(*state, hosts_in_blocks(size, size), EVERY_ROOT);
+}
+
+/* The next rank joins each host so far in turn, and then a new one. */
+static void extend_layout(const algorithm *algorithm, int *labels, int size, int host_count) {
+  assert_right(algorithm, required(topology_create(labels, size, host_count)), EVERY_ROOT);
+  for (int host = 0; size < EVERY_LAYOUT_UP_TO && host <= host_count; host++) {
+    labels[size] = host;
+    extend_layout(algorithm, labels, size + 1, host_count + (host == host_count));
+  }
+}
+
+static void is_right_for_every_layout_of_few_ranks(void **state) {
+  extend_layout(*state, (int[EVERY_LAYOUT_UP_TO]){0}, 1, 1);
+}
+
+static void is_right_on_even_uneven_and_shuffled_hosts(void **state) {
+  uint64_t seed = 0;
+  for (int size = 2; size <= EVERY_SIZE_UP_TO; size++) {
+    const int widths[] = {1, 2, 3, 8, size - 1};
+    for (size_t i = 0; i < sizeof widths / sizeof *widths; i++)
+      assert_right(*state, hosts_in_blocks(size, widths[i]), draw(&seed, size));
+    for (int least = 1; least <= 3 && least <= size; least++) {
+      topology *shuffled = hosts_at_random(size, 1 + draw(&seed, size / least), least, &seed);
+      assert_right(*state, shuffled, draw(&seed, size));
+    }
+  }
+}
+
+/* Just under a power of two, every level of a tree has a short last run. Just over, that run has one member. */
 static void is_right_for_many_ranks(void **state) {
   const algorithm *algorithm = *state;
-  assert_right(algorithm, MANY_RANKS - 1, has_root(algorithm) ? MANY_RANKS / 3 : 0);
+  uint64_t seed = 0;
+  assert_right(algorithm, hosts_in_blocks(129, 1), 128);
+  assert_right(algorithm, hosts_in_blocks(150, 70), 100);
+  assert_right(algorithm, hosts_in_blocks(256, 8), 77);
+  assert_right(algorithm, hosts_at_random(300, 31, 4, &seed), 299);
+  assert_right(algorithm,
+               algorithm->fit == FITS_FLAT ? hosts_in_blocks(MANY_RANKS - 1, MANY_RANKS)
+                                           : hosts_at_random(MANY_RANKS, 65, 1, &seed),
+               MANY_RANKS / 3);
 }
 
 #define TEST(collective, name, test)                                                                                   \
   {#collective " " #name " " #test, test, NULL, NULL, (void *)&algorithms[ALGORITHM_##collective##_##name]},
-#define TESTS(collective, name, generator)                                                                             \
-  TEST(collective, name, is_right_for_every_size_and_root) TEST(collective, name, is_right_for_many_ranks)
+#define TESTS(collective, name, generator, fit)                                                                        \
+  TEST(collective, name, is_right_on_one_host_for_every_size_and_root)                                                 \
+  TEST(collective, name, is_right_for_every_layout_of_few_ranks)                                                       \
+  TEST(collective, name, is_right_on_even_uneven_and_shuffled_hosts)                                                   \
+  TEST(collective, name, is_right_for_many_ranks)
 
 int main(void) {
   const struct CMUnitTest tests[] = {ALGORITHMS(TESTS)};

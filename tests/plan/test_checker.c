@@ -1,8 +1,10 @@
 /* Shows that the plan checker finds each kind of fault, in plans that are wrong on purpose. */
 #include "check.h"
+#include "hosts.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
@@ -19,6 +21,7 @@ typedef struct listed_step {
   operand extent;
   unsigned flags;
   operands sources, destinations;
+  int lag;
 } listed_step;
 
 /* The root is rank 0. */
@@ -28,8 +31,10 @@ typedef struct example {
   collective collective;
   int size;
   listed_step steps[12];
-  int slices[MOST_RANKS]; /* for each rank; 0 leaves the default */
-  unsigned uses_partials; /* a bit for each rank */
+  int slices[MOST_RANKS];      /* for each rank; 0 leaves the default */
+  unsigned uses_partials;      /* a bit for each rank */
+  int widest_pack[MOST_RANKS]; /* like slices */
+  int hosts[MOST_RANKS];
 } example;
 
 enum {
@@ -38,6 +43,8 @@ enum {
   REDUCE = STEP_REDUCES,
   TAKES = STEP_TAKES_PARTIALS,
   GIVES = STEP_GIVES_PARTIALS,
+  PACK = STEP_PACKS,
+  UNPACK = STEP_UNPACKS,
   ALL_RANKS = (1 << MOST_RANKS) - 1,
 };
 
@@ -47,7 +54,7 @@ enum {
 #define SCRATCH(index) {PLACE_SCRATCH, index}
 #define RANK(index) {PLACE_PEER, index}
 #define FROM(...) {sizeof((operand[]){__VA_ARGS__}) / sizeof(operand), (operand[]){__VA_ARGS__}}
-#define TO FROM
+#define TO(...) .destinations = FROM(__VA_ARGS__)
 
 static const example examples[] = {
   /* The result */
@@ -231,6 +238,118 @@ static const example examples[] = {
    COLLECTIVE_REDUCE, 2, .steps = {
      {1, IN(0), REDUCE | LEND, FROM(IN(0)), TO(RANK(0))}}},
 
+  /* Hosts */
+  {"ranks of different hosts are combined first", "combining the input of rank 0 with the input of rank 1",
+   COLLECTIVE_REDUCE, 3, .hosts = {0, 1, 0}, .steps = {
+     {0, IN(0), REDUCE, FROM(IN(0), RANK(1), RANK(2)), TO(OUT(0))},
+     {1, IN(0), COPY, FROM(IN(0)), TO(RANK(0))},
+     {2, IN(0), COPY, FROM(IN(0)), TO(RANK(0))}}},
+  {"a host's ranks need not be neighbours", NULL,
+   COLLECTIVE_REDUCE, 3, .hosts = {0, 1, 0}, .steps = {
+     {0, IN(0), REDUCE, FROM(IN(0), RANK(2), RANK(1)), TO(OUT(0))},
+     {1, IN(0), COPY, FROM(IN(0)), TO(RANK(0))},
+     {2, IN(0), COPY, FROM(IN(0)), TO(RANK(0))}}},
+  {"a part of a host is combined with another host", "combining the input of rank 0 with the input of rank 1",
+   COLLECTIVE_REDUCE, 3, .hosts = {0, 1, 1}, .steps = {
+     {0, IN(0), REDUCE, FROM(IN(0), RANK(1), RANK(2)), TO(OUT(0))},
+     {1, IN(0), COPY, FROM(IN(0)), TO(RANK(0))},
+     {2, IN(0), COPY, FROM(IN(0)), TO(RANK(0))}}},
+  {"the tree over hosts is 0 (1 2)", "combining the input of rank 2 with the input of rank 3",
+   COLLECTIVE_REDUCE, 4, .hosts = {0, 0, 1, 2}, .uses_partials = ALL_RANKS, .steps = {
+     {2, IN(0), REDUCE | GIVES, FROM(IN(0), RANK(3)), TO(RANK(0))},
+     {3, IN(0), COPY, FROM(IN(0)), TO(RANK(2))}}},
+
+  /* Lag */
+  {"a receive may lag by one tile", NULL,
+   COLLECTIVE_ALLREDUCE, 2, .steps = {
+     {0, IN(0), COPY, FROM(IN(0)), TO(RANK(1))},
+     {0, IN(0), REDUCE, FROM(IN(0), RANK(1)), TO(OUT(0)), 1},
+     {1, IN(0), COPY, FROM(IN(0)), TO(RANK(0))},
+     {1, IN(0), REDUCE, FROM(RANK(0), IN(0)), TO(OUT(0)), 1}}},
+  {"a lag needs three credits", "rank 0 waits for ever for a credit from rank 1, which waits too",
+   COLLECTIVE_ALLREDUCE, 2, .steps = {
+     {0, IN(0), COPY, FROM(IN(0)), TO(RANK(1))},
+     {0, IN(0), REDUCE, FROM(IN(0), RANK(1)), TO(OUT(0)), 2},
+     {1, IN(0), COPY, FROM(IN(0)), TO(RANK(0))},
+     {1, IN(0), REDUCE, FROM(RANK(0), IN(0)), TO(OUT(0)), 2}}},
+  /* A message of one tile would come out right. */
+  {"the ends of a link order tiles differently",
+   "rank 1 gets tile 0 from rank 0, where it works on tile 1\n"
+   "rank 1, step 0: copy rank 0 -> output[0] (as long as output[0])\n"
+   "rank 0, step 1: copy input[1] -> rank 1 (as long as input[1])\n",
+   COLLECTIVE_BROADCAST, 2, .slices = {2, 2}, .steps = {
+     {0, IN(0), COPY, FROM(IN(0)), TO(RANK(1))},
+     {0, IN(1), COPY, FROM(IN(1)), TO(RANK(1))},
+     {1, OUT(0), COPY, FROM(RANK(0)), TO(OUT(0))},
+     {1, OUT(1), COPY, FROM(RANK(0)), TO(OUT(1)), 1}}},
+  {"scratch is read ahead of the step that writes it", "reads scratch[0] before it is written",
+   COLLECTIVE_ALLREDUCE, 1, .uses_partials = ALL_RANKS, .steps = {
+     {0, IN(0), REDUCE | GIVES, FROM(IN(0)), TO(SCRATCH(0)), 1},
+     {0, IN(0), REDUCE | TAKES, FROM(SCRATCH(0)), TO(OUT(0))}}},
+  {"scratch is used again before a lagging step has read it", "reads scratch[0], which step 2 wrote",
+   COLLECTIVE_ALLREDUCE, 1, .slices = {2}, .uses_partials = ALL_RANKS, .steps = {
+     {0, IN(0), REDUCE | GIVES, FROM(IN(0)), TO(SCRATCH(0))},
+     {0, IN(0), REDUCE | TAKES, FROM(SCRATCH(0)), TO(OUT(0)), 1},
+     {0, IN(1), REDUCE | GIVES, FROM(IN(1)), TO(SCRATCH(0))},
+     {0, IN(1), REDUCE | TAKES, FROM(SCRATCH(0)), TO(OUT(1))}}},
+  {"a lagging send is overtaken in place", "rank 1 reads input[0], which step 1 has overwritten in place",
+   COLLECTIVE_ALLTOALL, 2, .steps = {
+     {0, IN(1), COPY, FROM(IN(1)), TO(RANK(1))},
+     {1, IN(0), COPY, FROM(IN(0)), TO(RANK(0)), 1},
+     {1, OUT(0), COPY, FROM(RANK(0)), TO(OUT(0))}}},
+  {"a reply from a later step but an earlier pass ends no loan", "rank 0 overwrites what step 0 has lent",
+   COLLECTIVE_ALLREDUCE, 2, .steps = {
+     {0, IN(0), LEND, FROM(IN(0)), TO(RANK(1))},
+     {0, IN(0), REDUCE, FROM(IN(0), RANK(1)), TO(OUT(0))},
+     {1, IN(0), REDUCE, FROM(RANK(0), IN(0)), TO(OUT(0)), 1},
+     {1, IN(0), COPY, FROM(IN(0)), TO(RANK(0))}}},
+  {"a lag is negative", "lags by -1",
+   COLLECTIVE_ALLREDUCE, 1, .steps = {
+     {0, IN(0), REDUCE, FROM(IN(0)), TO(OUT(0)), -1}}},
+
+  /* Packing */
+  {"blocks may travel together", NULL,
+   COLLECTIVE_SCATTER, 3, .widest_pack = {2, 2, 2}, .steps = {
+     {0, OUT(0), PACK, FROM(IN(1), IN(2)), TO(RANK(1))},
+     {0, OUT(0), COPY, FROM(IN(0)), TO(OUT(0))},
+     {1, OUT(0), UNPACK, FROM(RANK(0)), TO(OUT(0), SCRATCH(0))},
+     {1, OUT(0), COPY, FROM(SCRATCH(0)), TO(RANK(2))},
+     {2, OUT(0), COPY, FROM(RANK(1)), TO(OUT(0))}}},
+  {"blocks are unpacked in another order", "rank 1 ends with the input of rank 0 for another block in output[0]",
+   COLLECTIVE_SCATTER, 2, .widest_pack = {2, 2}, .steps = {
+     {0, OUT(0), PACK, FROM(IN(0), IN(1)), TO(RANK(1))},
+     {0, OUT(0), COPY, FROM(IN(0)), TO(OUT(0))},
+     {1, OUT(0), UNPACK, FROM(RANK(0)), TO(OUT(0), SCRATCH(0))}}},
+  {"a packed tile is received as one block", "rank 1 gets 2 blocks from rank 0, where it expects 1",
+   COLLECTIVE_SCATTER, 2, .widest_pack = {2, 2}, .steps = {
+     {0, OUT(0), PACK, FROM(IN(1), IN(0)), TO(RANK(1))},
+     {1, OUT(0), COPY, FROM(RANK(0)), TO(OUT(0))}}},
+  {"partials are unpacked as plain data", "takes no partials, but gets the partial result of rank 0 from rank 0",
+   COLLECTIVE_REDUCE_SCATTER, 2, .uses_partials = ALL_RANKS, .widest_pack = {2, 2}, .steps = {
+     {0, IN(0), REDUCE | GIVES, FROM(IN(1)), TO(SCRATCH(0))},
+     {0, IN(0), PACK | TAKES | GIVES, FROM(SCRATCH(0)), TO(RANK(1))},
+     {1, IN(0), UNPACK, FROM(RANK(0)), TO(SCRATCH(0))}}},
+  {"different blocks of one length are combined", "combines block 0 with block 1",
+   COLLECTIVE_REDUCE_SCATTER, 2, .widest_pack = {2, 2}, .steps = {
+     {0, IN(0), REDUCE, FROM(IN(0), RANK(1)), TO(OUT(0))},
+     {1, IN(0), COPY, FROM(IN(1)), TO(RANK(0))}}},
+  {"a pack is wider than declared", "has 3 blocks in a tile, but a widest_pack of 2",
+   COLLECTIVE_SCATTER, 3, .widest_pack = {2, 2, 2}, .steps = {
+     {0, OUT(0), PACK, FROM(IN(0), IN(1), IN(2)), TO(RANK(1))}}},
+  {"one rank declares packs", "rank 1 disagrees with rank 0 on widest_pack", COLLECTIVE_SCATTER, 2, .widest_pack = {2}},
+  {"slices are packed", "packs slices",
+   COLLECTIVE_BROADCAST, 2, .slices = {2, 2}, .widest_pack = {2, 2}, .steps = {
+     {0, IN(0), PACK, FROM(IN(0), IN(1)), TO(RANK(1))}}},
+  {"a pack is lent", "reduces or lends a packed tile",
+   COLLECTIVE_SCATTER, 2, .widest_pack = {2, 2}, .steps = {
+     {0, OUT(0), PACK | LEND, FROM(IN(0), IN(1)), TO(RANK(1))}}},
+  {"a pack goes to scratch", "packs other than from local sources to peers",
+   COLLECTIVE_SCATTER, 2, .widest_pack = {2, 2}, .steps = {
+     {0, OUT(0), PACK, FROM(IN(0), IN(1)), TO(SCRATCH(0))}}},
+  {"a block is unpacked to a peer", "unpacks other than from one peer to local destinations",
+   COLLECTIVE_SCATTER, 3, .widest_pack = {2, 2, 2}, .steps = {
+     {1, OUT(0), UNPACK, FROM(RANK(0)), TO(OUT(0), RANK(2))}}},
+
   /* The form of a step */
   {"a block is out of range", "names input[1], which does not exist",
    COLLECTIVE_ALLGATHER, 2, .steps = {
@@ -270,10 +389,13 @@ static void generate_current(plan *plan) {
   int rank = plan->role.rank;
   if (current->slices[rank])
     plan->slices = current->slices[rank];
+  if (current->widest_pack[rank])
+    plan->widest_pack = current->widest_pack[rank];
   plan->uses_partials = current->uses_partials >> rank & 1;
   for (const listed_step *step = current->steps; step->destinations.count > 0; step++) {
     if (step->rank != rank)
       continue;
+    plan->lag = step->lag;
     plan_step(plan, step->extent, step->flags);
     for (int i = 0; i < step->sources.count; i++)
       plan_from(plan, step->sources.items[i]);
@@ -287,7 +409,9 @@ static void gets_its_verdict(void **state) {
   char report[1024] = "";
   FILE *file = fmemopen(report, sizeof report, "w");
   assert_non_null(file);
-  bool right = check_plans(current->collective, generate_current, current->size, 0, file);
+  topology *topology = required(topology_create(current->hosts, current->size, MOST_RANKS));
+  bool right = check_plans(current->collective, generate_current, topology, 0, file);
+  free(topology);
   fclose(file);
   if (!current->report)
     assert_string_equal(report, "");
