@@ -22,7 +22,8 @@ typedef struct envelope {
   digest proof; /* of PLAIT_SECRET and the rest; zeros without that setting */
   digest random;
   int32_t rank;
-  address reach; /* the rank's address toward the rendezvous, or AF_UNSPEC */
+  int32_t status; /* after an error, the card holds its text */
+  address reach;  /* the rank's address toward the rendezvous, or AF_UNSPEC */
   char card[MAX_CARD_BYTES];
 } envelope;
 
@@ -33,7 +34,6 @@ struct rendezvous {
   const char *secret, *interface;
   roster roster;
   own_store own_store;
-  bool failed;
   digest seed;   /* this rank's random bytes; after the first exchange, rank 0's */
   address reach; /* after the first exchange, corrected by the others' */
 };
@@ -45,7 +45,6 @@ plait_status rendezvous_check(const plait_options *options) {
 }
 
 static plait_status explain(rendezvous *self, plait_status status) {
-  self->failed = status != PLAIT_OK;
   if (status != PLAIT_ERROR_TIMEOUT || !self->own_store.explain)
     return status;
   text message = {0};
@@ -93,7 +92,7 @@ plait_status rendezvous_open(plait_options *options, patience *patience, rendezv
   if (!status)
     status = explain(self, open_store(self, patience));
   if (status) {
-    rendezvous_close(self);
+    rendezvous_close(self, status);
     return status;
   }
   self->reach = find_reach(self);
@@ -143,9 +142,12 @@ static plait_status swap_envelopes(rendezvous *self, const envelope *own, size_t
   }
 }
 
-plait_status rendezvous_exchange(rendezvous *self, const void *own_card, size_t card_bytes, void *cards) {
+/* cards may be NULL. */
+static plait_status exchange(rendezvous *self, plait_status own_status, const void *own_card, size_t card_bytes,
+                             void *cards) {
   size_t bytes = offsetof(envelope, card) + card_bytes;
-  envelope envelope = {.random = self->seed, .rank = self->roster.rank, .reach = self->reach};
+  envelope envelope = {
+      .random = self->seed, .rank = self->roster.rank, .status = (int32_t)own_status, .reach = self->reach};
   memcpy(envelope.card, own_card, card_bytes);
   char *all = calloc((size_t)self->roster.size, bytes);
   plait_status status = all ? PLAIT_OK : error_no_memory();
@@ -153,10 +155,12 @@ plait_status rendezvous_exchange(rendezvous *self, const void *own_card, size_t 
     status = secret_prove(self->secret, SEAL_PURPOSE, &envelope.random, bytes - sizeof(digest), &envelope.proof);
   if (!status)
     status = explain(self, swap_envelopes(self, &envelope, bytes, all));
-  for (int rank = 0; rank < self->roster.size && !status; rank++) {
+  for (int rank = 0; cards && rank < self->roster.size && !status; rank++) {
     memcpy(&envelope, all + (size_t)rank * bytes, bytes);
     memcpy((char *)cards + (size_t)rank * card_bytes, envelope.card, card_bytes);
     status = check_seal(self, rank, &envelope, bytes);
+    if (!status && envelope.status)
+      status = error_set((plait_status)envelope.status, "rank %d reports: %.*s", rank, (int)card_bytes, envelope.card);
     if (!status && self->roster.round == 0)
       learn_from(self, &envelope);
   }
@@ -165,17 +169,28 @@ plait_status rendezvous_exchange(rendezvous *self, const void *own_card, size_t 
   return status;
 }
 
+plait_status rendezvous_exchange(rendezvous *self, const void *own_card, size_t card_bytes, void *cards) {
+  return exchange(self, PLAIT_OK, own_card, card_bytes, cards);
+}
+
+plait_status rendezvous_excuse(rendezvous *self, plait_status status, size_t card_bytes) {
+  text cause = {0};
+  text_add(&cause, "%s", plait_last_error());
+  exchange(self, status, cause.chars, card_bytes, NULL);
+  return error_set(status, "%s", cause.chars);
+}
+
 plait_status rendezvous_secret(rendezvous *self, digest *secret) {
   *secret = self->seed;
   return self->secret ? secret_prove(self->secret, "job", &self->seed, sizeof self->seed, secret) : PLAIT_OK;
 }
 
 plait_status rendezvous_addresses(rendezvous *self, address_list *addresses) {
-  return explain(self, interfaces_choose(self->interface, &self->reach, addresses));
+  return interfaces_choose(self->interface, &self->reach, addresses);
 }
 
-void rendezvous_close(rendezvous *self) {
+void rendezvous_close(rendezvous *self, plait_status status) {
   if (self && self->own_store.close)
-    self->own_store.close(self->own_store.store.context, self->failed ? PARTING_AFTER_FAILURE : PARTING_AFTER_SUCCESS);
+    self->own_store.close(self->own_store.store.context, status ? PARTING_AFTER_FAILURE : PARTING_AFTER_SUCCESS);
   free(self);
 }

@@ -25,12 +25,16 @@ plait_status rendezvous_open(plait_options *options, patience *patience, rendezv
 /* Every rank gets every rank's card, in rank order. All ranks make the same few exchanges. */
 plait_status rendezvous_exchange(rendezvous *self, const void *own_card, size_t card_bytes, void *cards);
 
+/* In place of an exchange, for a rank that has failed since the last one: the others' exchange fails with the start of
+ * this thread's last error. Gives status back, and keeps that error. */
+plait_status rendezvous_excuse(rendezvous *self, plait_status status, size_t card_bytes);
+
 /* After the first exchange: the job's secret, which no other job has, and the addresses of this host, with port 0, at
  * which other hosts should reach it. */
 plait_status rendezvous_secret(rendezvous *self, digest *secret);
 plait_status rendezvous_addresses(rendezvous *self, address_list *addresses);
 
-/* NULL is allowed. */
-void rendezvous_close(rendezvous *self);
+/* status is how start-up has gone so far. self may be NULL. */
+void rendezvous_close(rendezvous *self, plait_status status);
 
 #endif

@@ -25,6 +25,7 @@ typedef struct visitor {
   list node;
   int socket;
   standing standing;
+  bool has_asked;
   unsigned arrival; /* the server's publications until then */
   size_t received, unsent;
   const char *answer;
@@ -106,6 +107,7 @@ static bool answer_request(server *server, visitor *visitor) {
   static const int64_t absent = STORE_ABSENT;
   store_request *request = &visitor->in.message.request;
   request->key[sizeof request->key - 1] = '\0';
+  visitor->has_asked = true;
   answer_with(visitor, &absent, sizeof absent);
   if (request->length != STORE_GET)
     return !store_table_set(&server->table, request->key, visitor->in.message.value, (size_t)request->length);
@@ -208,7 +210,8 @@ static void welcome(server *server) {
 /* One who came after the last publication belongs to the next job. */
 static bool owes_an_answer(server *server) {
   list_each (node, &server->clients) {
-    if (container_of(node, visitor, node)->arrival != server->publications)
+    const visitor *client = container_of(node, visitor, node);
+    if (client->has_asked && client->arrival != server->publications)
       return true;
   }
   return false;

@@ -54,8 +54,8 @@ static plait_status link_over_tcp(start_up *start) {
     status = rendezvous_addresses(start->rendezvous, &own);
   if (!status)
     status = tcp_listen(&options, &own, &start->network);
-  if (!status)
-    status = rendezvous_exchange(start->rendezvous, &own, sizeof own, all);
+  status = status ? rendezvous_excuse(start->rendezvous, status, sizeof own)
+                  : rendezvous_exchange(start->rendezvous, &own, sizeof own, all);
   for (int rank = 0; !status && rank < start->size; rank++)
     if (!shares_memory(start, rank))
       status = tcp_link_create(start->network, rank, &all[rank], &start->peers[rank].link);
@@ -85,7 +85,7 @@ static plait_status link_up(start_up *start) {
   plait_status status = swap_cards(start);
   if (!status && start->size > 1 && (start->configuration->shared.tcp_only || start->census.topology->host_count > 1))
     status = link_over_tcp(start);
-  rendezvous_close(start->rendezvous);
+  rendezvous_close(start->rendezvous, status);
   start->rendezvous = NULL;
   if (!status)
     status = link_through_memory(start);
@@ -129,7 +129,7 @@ static plait_status join(configuration *configuration, job *job) {
   if (!status && (status = start_engine(&start, job)))
     heap_release();
   job->topology = start.census.topology;
-  rendezvous_close(start.rendezvous);
+  rendezvous_close(start.rendezvous, status);
   free(start.cards);
   free(start.peers);
   return status;

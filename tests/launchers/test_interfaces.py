@@ -44,6 +44,18 @@ dist.destroy_process_group()
         assert all("10.2.0.1" in line and "10.2.0.2" in line for line in lines)
 
 
+@pytest.mark.parametrize("short", [0, 1])
+def test_a_rank_that_cannot_listen_tells_the_other(hosts, member, short):
+    """An address that is still being checked for duplicates is listed, and cannot be bound."""
+    hosts[short].run("ip", "link", "add", "new0", "type", "veth", "peer", "name", "new1")
+    hosts[short].run("ip", "address", "add", "fd00:9::1/64", "dev", "new0")
+    hosts[short].run("ip", "link", "set", "new0", "up")
+    settings = [{"PLAIT_INTERFACE": "new0" if rank == short else "auto"} for rank in range(2)]
+    ranks = [host.start(member, **plain(rank, 2), **settings[rank]) for rank, host in enumerate(hosts)]
+    assert "fd00:9::1" in failure(ranks[short])
+    assert f"rank {short} reports" in failure(ranks[1 - short])
+
+
 def test_hosts_with_only_ipv6_work(hosts, member):
     for host in hosts:
         host.run("ip", "-4", "address", "flush", "up")
