@@ -45,5 +45,6 @@ def startup_table(result: Mapping[str, Any]) -> str:
     return (
         table(["", "Jobs", "Median", "Fastest", "Slowest"], rows)
         + "\n\n- From the first rank's call of `init_process_group` or `plait_init` to the end of the last rank's "
-        "first barrier. All processes already run, and PyTorch's have imported torch and meet in `torchrun`'s store."
+        "first barrier. All processes already run, and PyTorch's have imported torch and connected to "
+        "`torchrun`'s store."
     )

@@ -180,6 +180,7 @@ static void turn_one_away(tcp_network *network) {
 static void admit(tcp_network *network, int descriptor) {
   handshake *handshake = create(network, NULL, descriptor);
   if (!handshake) {
+    network_run_short(network);
     descriptor_close(&descriptor);
     return;
   }
@@ -203,7 +204,7 @@ void handshake_accept(tcp_network *network, const listener *listener) {
       turn_one_away(network);
     } else if (errno != ECONNABORTED) {
       if (is_shortage(errno))
-        network->base.failure = SHORTAGE;
+        network_run_short(network);
       return;
     }
   }
@@ -236,9 +237,12 @@ static progress hear(handshake *handshake, size_t until) {
 }
 
 static bool prove(handshake *handshake, const char *side, digest *proof) {
+  if (proof_make(&handshake->network->options.secret, side, &handshake->exchange, offsetof(exchange, callee_proof),
+                 proof))
+    return true;
+  network_run_short(handshake->network);
   errno = ENOMEM;
-  return proof_make(&handshake->network->options.secret, side, &handshake->exchange, offsetof(exchange, callee_proof),
-                    proof);
+  return false;
 }
 
 static bool is_proved(const handshake *handshake, const char *side, const digest *proof) {

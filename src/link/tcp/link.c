@@ -24,10 +24,12 @@ void link_update(tcp_link *link) {
 void link_break(tcp_link *link, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  if (!link->base.breakage && vasprintf(&link->breakage, format, arguments) < 0)
+  if (!link->base.breakage && vasprintf(&link->breakage, format, arguments) < 0) {
     link->breakage = NULL;
+    network_run_short(link->network);
+  }
   va_end(arguments);
-  link->base.breakage = link->breakage ? link->breakage : "the connection failed, and memory ran out";
+  link->base.breakage = link->breakage ? link->breakage : "this rank " SHORTAGE;
   link->abandoned |= link->phase != PHASE_CONNECTED;
   link_update(link);
 }
@@ -46,7 +48,7 @@ void link_break_with(tcp_link *link, int number) {
 }
 
 void link_run_short(tcp_link *link) {
-  link->network->base.failure = SHORTAGE;
+  network_run_short(link->network);
   link->abandoned = true;
   link_break(link, "this rank " SHORTAGE);
 }

@@ -27,6 +27,13 @@ void slot_give(tcp_network *network, char *slot, size_t bytes) {
     free(slot);
 }
 
+/* Callers must be refused rather than left waiting. */
+void network_run_short(tcp_network *network) {
+  network->base.failure = SHORTAGE;
+  for (int i = 0; i < MAX_ADDRESSES; i++)
+    descriptor_close(&network->listeners[i].socket);
+}
+
 static plait_status attach(network *base, int poller, void *token) {
   tcp_network *network = network_of(base);
   network->poller = poller;

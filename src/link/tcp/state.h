@@ -104,6 +104,7 @@ static inline tcp_link *tcp_of(link_end *link) { return container_of(link, tcp_l
 static inline int socket_count(const tcp_link *link) { return 1 + link->network->options.sockets; }
 
 /* network.c */
+void network_run_short(tcp_network *network);
 char *slot_take(tcp_network *network, size_t bytes); /* room for a frame_head and that payload */
 void slot_give(tcp_network *network, char *slot, size_t bytes);
 
