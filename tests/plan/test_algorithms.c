@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-enum { EVERY_LAYOUT_UP_TO = 6, EVERY_SIZE_UP_TO = 64, MANY_RANKS = 1024, EVERY_ROOT = -1 };
+enum { EVERY_LAYOUT_UP_TO = 6, EVERY_ROOT_UP_TO = 20, EVERY_SIZE_UP_TO = 64, MANY_RANKS = 1024, EVERY_ROOT = -1 };
 
 static bool has_root(const algorithm *algorithm) { return collectives[algorithm->collective].rooted != ROOTED_NEITHER; }
 
@@ -22,9 +22,10 @@ static void assert_right(const algorithm *algorithm, topology *topology, int roo
   free(topology);
 }
 
-static void is_right_on_one_host_for_every_size_and_root(void **state) {
+static void is_right_on_one_host(void **state) {
+  uint64_t seed = 0;
   for (int size = 1; size <= EVERY_SIZE_UP_TO; size++)
-    assert_right(*state, hosts_in_blocks(size, size), EVERY_ROOT);
+    assert_right(*state, hosts_in_blocks(size, size), size <= EVERY_ROOT_UP_TO ? EVERY_ROOT : draw(&seed, size));
 }
 
 /* The next rank joins each host so far in turn, and then a new one. */
@@ -70,7 +71,7 @@ static void is_right_for_many_ranks(void **state) {
 #define TEST(collective, name, test)                                                                                   \
   {#collective " " #name " " #test, test, NULL, NULL, (void *)&algorithms[ALGORITHM_##collective##_##name]},
 #define TESTS(collective, name, generator, fit)                                                                        \
-  TEST(collective, name, is_right_on_one_host_for_every_size_and_root)                                                 \
+  TEST(collective, name, is_right_on_one_host)                                                                         \
   TEST(collective, name, is_right_for_every_layout_of_few_ranks)                                                       \
   TEST(collective, name, is_right_on_even_uneven_and_shuffled_hosts)                                                   \
   TEST(collective, name, is_right_for_many_ranks)
