@@ -140,6 +140,26 @@ TEST(a_sender_far_ahead_of_its_receiver_uses_bounded_memory, .ranks = {2}, .unjo
   free(data);
 }
 
+TEST(a_receive_learns_that_a_rank_it_never_had_a_link_to_has_left_or_died, .ranks = {2}, .rounds = 3,
+     .unjoined = true) {
+  const bool dies = me.round > 0;
+  join_over("tcp");
+  plait_group *group = copy_of_world(NULL);
+  meet();
+  if (me.rank == 1 && dies)
+    kill_rank(me.rank);
+  if (me.rank == 1)
+    CHECK_OK(plait_group_destroy(group));
+  meet();
+  if (me.rank == 0) {
+    double start = now();
+    CHECK(doomed(receive_call(group, me.round == 2 ? PLAIT_ANY_SOURCE : 1, 0, 0, 0)) != PLAIT_OK);
+    CHECK_ELAPSED(start, 0);
+    CHECK_FAULT(group, dies ? PLAIT_ERROR_RANK_DIED : PLAIT_ERROR_RANK_LEFT, RANK(1));
+    CHECK(dies || plait_group_status(group) == PLAIT_ERROR_RANK_LEFT);
+  }
+}
+
 /* In the first round the short rank calls first, in the second it is called. */
 TEST(a_rank_with_no_descriptor_for_a_link_is_the_one_at_fault, .ranks = {2}, .rounds = 2, .unjoined = true) {
   join_over("tcp");
@@ -216,8 +236,10 @@ TEST(stray_clients_of_a_listener_disturb_nothing, .ranks = {3}, .unjoined = true
   join_over("tcp");
   struct sockaddr_in address = address_of(own_listener());
   uint64_t garbage[512];
-  /* They come before the links are open, and again afterwards. */
+  /* They come while the links are being opened, and again afterwards. */
   for (int visit = 0; visit < 2; visit++) {
+    call made = plain_call(me.world, ALLTOALL, 50000);
+    start(&made);
     for (int i = 0; i < STRAYS; i++) {
       int stray = connect_to(address);
       write_input(&(recipe){.dtype = PLAIT_U64}, i, visit, garbage, COUNT_OF(garbage));
@@ -228,7 +250,7 @@ TEST(stray_clients_of_a_listener_disturb_nothing, .ranks = {3}, .unjoined = true
       if (i % MANNERS == SENDS_GARBAGE)
         CHECK(recv(stray, garbage, 1, 0) <= 0);
     }
-    meet();
+    finish(&made);
     exercise_all(me.world, 100 * KIB, (uint64_t)visit);
   }
 }

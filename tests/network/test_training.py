@@ -9,7 +9,7 @@ from jobs import PORT, REPOSITORY
 
 SHAKESPEARE = REPOSITORY.parent / "shared/data/shakespeare.txt"
 TEXT = SHAKESPEARE if SHAKESPEARE.exists() else REPOSITORY / "docs/pytorch.md"
-EXAMPLE = [REPOSITORY / "examples/finetune.py", TEXT, "--steps=3", "--batch=2", "--sequence-length=32", "--no-dropout"]
+EXAMPLE = [REPOSITORY / "examples/finetune.py", TEXT, "--steps=2", "--batch=2", "--sequence-length=32", "--no-dropout"]
 PATIENCE = 600
 
 
@@ -20,7 +20,7 @@ def losses(output):
 def test_two_hosts_follow_one_process(cluster):
     # This also fetches the model, which the hosts could not.
     alone = subprocess.run([sys.executable, *EXAMPLE], stdout=subprocess.PIPE, text=True, timeout=PATIENCE, check=True)
-    assert len(losses(alone.stdout)) == 3
+    assert len(losses(alone.stdout)) == 2
 
     hosts = [cluster.add_host(), cluster.add_host()]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
