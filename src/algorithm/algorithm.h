@@ -59,9 +59,9 @@ plan_generator allreduce_direct, allreduce_butterfly, allreduce_tree, allreduce_
 
 typedef struct algorithm {
   collective collective;
+  algorithm_fit fit;
   const char *name;
   plan_generator *generate;
-  algorithm_fit fit;
 } algorithm;
 
 extern const algorithm algorithms[ALGORITHM_COUNT];
