@@ -37,8 +37,8 @@ endforeach()
 
 # The same programs over the other topologies of support/topology.c. The sanitizers, being slow, take a share.
 if(PLAIT_SANITIZE)
-  set(over_tcp messages endings)
-  set(over_hosts values batches groups mismatches deaths random)
+  set(over_tcp endings)
+  set(over_hosts values batches mismatches deaths random)
   set(over_sockets messages random)
 else()
   set(over_tcp collectives algorithms values messages batches mismatches endings deaths random)

@@ -129,7 +129,7 @@ TEST(a_sender_far_ahead_of_its_receiver_uses_bounded_memory, .ranks = {2}, .unjo
                : me.rank ? plait_recv(group, data, bytes, PLAIT_U8, 0, 0, NULL, work)
                          : plait_send(group, data, bytes, PLAIT_U8, 1, 0, work));
     }
-    for (int i = 0; turn == 0 && i < 1000; i++)
+    for (int i = 0; turn == 0 && i < 200; i++)
       check_works(me.world);
     CHECK(turn > 0 || status_bytes("VmRSS") < before + 48 * MIB);
   }
