@@ -134,6 +134,7 @@ typedef struct sources {
 
 static uint64_t reduce_integers(const recipe *values, const sources *from, int block, size_t index) {
   int size = from->count;
+  CHECK(size > 0);
   uint64_t total = 0;
   for (int rank = 0; rank < size; rank++) {
     uint64_t input = widen(values->dtype, input_bits(values, rank, block, index));
