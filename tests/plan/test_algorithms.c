@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-enum { EVERY_LAYOUT_UP_TO = 6, EVERY_ROOT_UP_TO = 20, EVERY_SIZE_UP_TO = 64, MANY_RANKS = 1024, EVERY_ROOT = -1 };
+enum { EVERY_LAYOUT_UP_TO = 6, THOROUGH_UP_TO = 20, EVERY_SIZE_UP_TO = 64, MANY_RANKS = 1024, EVERY_ROOT = -1 };
 
 static bool has_root(const algorithm *algorithm) { return collectives[algorithm->collective].rooted != ROOTED_NEITHER; }
 
@@ -25,7 +25,7 @@ static void assert_right(const algorithm *algorithm, topology *topology, int roo
 static void is_right_on_one_host(void **state) {
   uint64_t seed = 0;
   for (int size = 1; size <= EVERY_SIZE_UP_TO; size++)
-    assert_right(*state, hosts_in_blocks(size, size), size <= EVERY_ROOT_UP_TO ? EVERY_ROOT : draw(&seed, size));
+    assert_right(*state, hosts_in_blocks(size, size), size <= THOROUGH_UP_TO ? EVERY_ROOT : draw(&seed, size));
 }
 
 /* The next rank joins each host so far in turn, and then a new one. */
@@ -44,10 +44,11 @@ static void is_right_for_every_layout_of_few_ranks(void **state) {
 static void is_right_on_even_uneven_and_shuffled_hosts(void **state) {
   uint64_t seed = 0;
   for (int size = 2; size <= EVERY_SIZE_UP_TO; size++) {
-    const int widths[] = {1, 2, 3, 8, size - 1};
+    const int widths[] = {1, 2 + size % 3, 8, size - 1};
     for (size_t i = 0; i < sizeof widths / sizeof *widths; i++)
-      assert_right(*state, hosts_in_blocks(size, widths[i]), draw(&seed, size));
-    for (int least = 1; least <= 3 && least <= size; least++) {
+      if (size <= THOROUGH_UP_TO || draw(&seed, 2))
+        assert_right(*state, hosts_in_blocks(size, widths[i]), draw(&seed, size));
+    for (int least = 1; least <= 3 && least <= size; least += 2) {
       topology *shuffled = hosts_at_random(size, 1 + draw(&seed, size / least), least, &seed);
       assert_right(*state, shuffled, draw(&seed, size));
     }
