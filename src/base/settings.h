@@ -31,7 +31,7 @@
     "How long another host may be silent before its ranks count as unreachable; at least 2s.")                         \
   X(sockets, COUNT, "PLAIT_SOCKETS", "1",                                                                              \
     "The TCP connections, 1 to 8, over which large messages to one peer are spread. The same on every rank.")          \
-  X(cache_bypass, SIZE, "PLAIT_CACHE_BYPASS", "8MiB",                                                                 \
+  X(cache_bypass, SIZE, "PLAIT_CACHE_BYPASS", "8MiB",                                                                  \
     "Outputs of at least this size are written past the CPU's caches.")
 
 /* Gives options in which only the settings without a default can still be unset. options may be NULL. */
