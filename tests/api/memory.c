@@ -19,7 +19,17 @@ TEST(shareable_memory_beyond_the_limit_is_an_error, .ranks = {1}) {
   CHECK_OK(plait_free(memory));
 }
 
-TEST(a_job_in_too_little_address_space_fails_cleanly, .ranks = {2}, .rounds = 2, .unjoined = true) {
+/* libcrypto sets itself up at its first use, and stays broken for the whole process if memory runs out just then. */
+static void use_libcrypto(void) {
+  plait_options options = PLAIT_OPTIONS_INIT;
+  options.secret = "any";
+  plait_group *world = NULL;
+  CHECK_OK(plait_init(&options, &world));
+  CHECK_OK(plait_finalize(world));
+}
+
+TEST(a_job_in_too_little_address_space_fails_cleanly, .ranks = {2}, .rounds = 2, .unjoined = true,
+     .prepare = use_libcrypto) {
   const int limited = me.round;
   float *data = allocate(MIB, sizeof *data);
   plait_status status = PLAIT_ERROR_RESOURCE;
