@@ -125,7 +125,6 @@ static void check_network(engine *engine) {
 }
 
 static void lose(engine *engine, peer *peer) {
-  check_network(engine);
   peer->gone = true;
   list_each (node, &engine->teams) {
     team *candidate = container_of(node, team, node);
@@ -140,6 +139,7 @@ bool notices_read(engine *engine, peer *peer) {
     /* What the peer sent before it spoke, or died, still counts. */
     while (peer_receive(engine, peer)) {
     }
+    check_network(engine);
     if (length == NOTICE_CLOSED)
       lose(engine, peer);
     else if (is_sound(engine->notice, (size_t)length))

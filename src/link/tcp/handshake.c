@@ -166,7 +166,7 @@ void handshake_dial(tcp_link *link, int index) {
 }
 
 /* The one that has been silent longest, or else the oldest. A caller that is turned away by mistake calls again. */
-static void turn_one_away(tcp_network *network) {
+static bool turn_one_away(tcp_network *network) {
   list *chosen = network->strangers.next;
   list_each (node, &network->strangers) {
     if (container_of(node, handshake, node)->stage == AWAITS_HELLO) {
@@ -174,7 +174,9 @@ static void turn_one_away(tcp_network *network) {
       break;
     }
   }
+  bool was_silent = container_of(chosen, handshake, node)->stage == AWAITS_HELLO;
   handshake_end(container_of(chosen, handshake, node));
+  return was_silent;
 }
 
 static void admit(tcp_network *network, int descriptor) {
@@ -201,7 +203,10 @@ void handshake_accept(tcp_network *network, const listener *listener) {
       if (network->stranger_count > MAX_STRANGERS + network->options.size * (1 + network->options.sockets))
         turn_one_away(network);
     } else if (is_shortage(errno) && network->stranger_count > 0) {
-      turn_one_away(network);
+      if (!turn_one_away(network)) { /* the job's own ranks would only evict one another */
+        network_run_short(network);
+        return;
+      }
     } else if (errno != ECONNABORTED) {
       if (is_shortage(errno))
         network_run_short(network);

@@ -12,6 +12,8 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 void link_update(tcp_link *link) {
   bool ending = link->abandoned || link->notices_ended || link->notice_waits;
@@ -115,8 +117,12 @@ static void hang_up(tcp_link *link) {
       epoll_ctl(i == NOTICE_SOCKET ? link->network->control : link->network->lanes, EPOLL_CTL_DEL, socket->descriptor,
                 NULL);
       /* Closing with bytes unread would send a reset, which the peer could not tell from a firewall's. */
-      shutdown(socket->descriptor, SHUT_WR);
-      recv(socket->descriptor, NULL, INT32_MAX, MSG_TRUNC);
+      if (link->network->base.failure) /* but this rank lives on, and an orderly end would say that it had died */
+        setsockopt(socket->descriptor, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+      else
+        shutdown(socket->descriptor, SHUT_WR);
+      /* Sanitizers would take recv for a write to NULL. */
+      syscall(SYS_recvfrom, socket->descriptor, NULL, (size_t)INT32_MAX, MSG_TRUNC, NULL, NULL);
     }
     descriptor_close(&socket->descriptor);
     free(socket->ahead);

@@ -124,6 +124,9 @@ static plait_status listen_at(tcp_network *network, listener *listener, address 
 }
 
 static plait_status start(tcp_network *network, address_list *addresses) {
+  /* libcrypto sets itself up on first use, and for good if that fails. So it must not wait for a time of shortage. */
+  if (!proof_make(&network->options.secret, "first use", "", 0, &(digest){{0}}))
+    return error_set(PLAIT_ERROR_RESOURCE, "libcrypto cannot compute an HMAC: out of memory or descriptors");
   if (!(network->links = calloc((size_t)network->options.size, sizeof(tcp_link *))))
     return error_no_memory();
   if ((network->control = descriptor_open(epoll_create1(EPOLL_CLOEXEC))) < 0 ||
