@@ -40,8 +40,9 @@ typedef enum plait_dtype {
 
 /* A reduction: one of the constants below, or a value from plait_op_premul.
  *
- * Ranks are combined in one fixed pairwise tree, ((0 1) (2 3)) ((4 5) 6), whatever the size or algorithm, so the bits
- * of a result never vary. Floats of 8 and 16 bits are accumulated in float32 and rounded once, to nearest even. */
+ * The ranks of each host are combined in a fixed pairwise tree, ((0 1) (2 3)) ((4 5) 6), and then the hosts likewise.
+ * So a result's bits depend only on the inputs and on which ranks share a host. Floats of 8 and 16 bits are accumulated
+ * in float32 and rounded once, to nearest even. */
 typedef uint64_t plait_op;
 
 /* X(constant, value, name) */

@@ -102,9 +102,15 @@ def test_a_low_soft_limit_binds_the_ranks_but_not_the_launcher():
 
 
 def test_running_out_of_descriptors_is_explained():
-    result = plait("run", "-n", 40, "sleep", 1000, under=["prlimit", "--nofile=32"])
+    result = plait("run", "-n", 10, "sleep", 1000, under=["prlimit", "--nofile=32"])
     assert result.returncode == 1
-    assert re.search("cannot start rank .* of 40.*ulimit -n", result.stderr)
+    assert re.search("cannot start rank .* of 10.*ulimit -n", result.stderr)
+
+
+def test_ranks_that_can_never_fit_are_refused_before_any_starts():
+    result = plait("run", "-n", 40, "echo", "started", under=["prlimit", "--nofile=32"])
+    assert (result.returncode, result.stdout) == (1, "")
+    assert re.search("cannot start 40 ranks.*ulimit -n.*32", result.stderr)
 
 
 @pytest.mark.parametrize(

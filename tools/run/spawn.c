@@ -13,6 +13,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+enum { DESCRIPTORS_A_RANK = 3 };
+
 typedef struct spawner {
   const job *job;
   const sigset_t *mask;
@@ -132,6 +134,11 @@ int spawn_ranks(const job *job, const sigset_t *mask, relay *relay, blame *blame
   setrlimit(RLIMIT_NOFILE, &(struct rlimit){spawner.descriptor_limit.rlim_max, spawner.descriptor_limit.rlim_max});
 
   int status = 0;
+  if ((rlim_t)job->ranks * DESCRIPTORS_A_RANK > spawner.descriptor_limit.rlim_max) {
+    complain("cannot start %d ranks: each takes three descriptors, and \"ulimit -n\" allows %llu", job->ranks,
+             (unsigned long long)spawner.descriptor_limit.rlim_max);
+    status = STATUS_FAILURE;
+  }
   for (int rank = 0; rank < job->ranks && !status; rank++) {
     choose_cpus(&spawner, rank);
     setback outcome = spawn_rank(&spawner, rank, &pids[rank]);
