@@ -162,12 +162,21 @@ static void cycle_groups(int cycles) {
   meet();
 }
 
+/* Under a sanitizer this is the first use of glibc's allocator, whose set-up two threads must not run at once. */
+static size_t heap_bytes(void) {
+  static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  pthread_mutex_lock(&mutex);
+  size_t bytes = mallinfo2().uordblks;
+  pthread_mutex_unlock(&mutex);
+  return bytes;
+}
+
 TEST(a_thousand_groups_made_used_and_destroyed_leave_nothing, .ranks = {3}) {
   cycle_groups(50);
   int descriptors = count_descriptors();
   int threads = count_threads();
   size_t shared = status_bytes("RssShmem");
-  size_t heap = mallinfo2().uordblks;
+  size_t heap = heap_bytes();
   meet();
   cycle_groups(1000);
   /* Ranks that are threads share these counts, so they take turns. */
@@ -175,7 +184,7 @@ TEST(a_thousand_groups_made_used_and_destroyed_leave_nothing, .ranks = {3}) {
     if (me.rank == turn) {
       AWAIT(count_descriptors() <= descriptors && count_threads() <= threads);
       CHECK(status_bytes("RssShmem") < shared + 16 * MIB);
-      CHECK(mallinfo2().uordblks < heap + 64 * KIB);
+      CHECK(heap_bytes() < heap + 64 * KIB);
     }
     meet();
   }
