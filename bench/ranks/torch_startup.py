@@ -10,6 +10,7 @@ import sys
 import time
 
 import torch.distributed as dist
+from torch.distributed.rendezvous import rendezvous
 from torch.multiprocessing.spawn import start_processes
 
 
@@ -18,7 +19,7 @@ def join(rank: int, backend: str, ranks: str, library: str, board_path: str, cpu
     board = ctypes.CDLL(library)
     board.board_join(os.fsencode(board_path), cpus.encode(), rank, int(ranks))
     # Connecting to PyTorch's store is the same for every backend, and its name look-ups can take seconds.
-    store, _, _ = next(dist.rendezvous("env://"))
+    store, _, _ = next(rendezvous("env://"))
     board.board_start()
     begin = time.monotonic()
     dist.init_process_group(backend, store=store, rank=rank, world_size=int(ranks))
