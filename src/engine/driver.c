@@ -16,7 +16,7 @@
 
 enum { PASSES_PER_TICK = 32, LOCK_SPINS = 100, STEP_ASIDE_YIELDS = 64, EVENTS = 16 };
 
-void engine_lock(engine *engine) {
+void engine_enter(engine *engine) {
   if (pthread_mutex_trylock(&engine->mutex) == 0)
     return;
   atomic_fetch_add_explicit(&engine->knocking, 1, memory_order_relaxed);
@@ -27,8 +27,6 @@ void engine_lock(engine *engine) {
     pthread_mutex_lock(&engine->mutex);
   atomic_fetch_sub_explicit(&engine->knocking, 1, memory_order_relaxed);
 }
-
-void engine_enter(engine *engine) { engine_lock(engine); }
 
 void engine_kick(engine *engine) { eventfd_write(engine->kick, 1); }
 
@@ -51,7 +49,7 @@ static void step_aside(engine *engine, bool yield) {
   pthread_mutex_unlock(&engine->mutex);
   for (int i = 0; i < STEP_ASIDE_YIELDS && (yield || someone_knocks(engine)); i++, yield = false)
     sched_yield();
-  engine_lock(engine);
+  engine_enter(engine);
 }
 
 /* One thread's stretch of polling. A short one never reads the clock. */
@@ -104,7 +102,7 @@ static bool watch_the_driver(engine *engine, stint *stint, outcome *outcome) {
     sched_yield();
     polling = tick(stint, engine, clock_now());
   }
-  engine_lock(engine);
+  engine_enter(engine);
   return polling;
 }
 
@@ -150,7 +148,7 @@ void engine_await(engine *engine, outcome *outcome, double deadline, void (*inte
         user = NULL;
       }
     } while (sleepy && !outcome_known(outcome) && clock_now() < deadline);
-    engine_lock(engine);
+    engine_enter(engine);
     engine->sleepers -= sleepy;
     sleepy = !sleepy && attend(engine, outcome, deadline);
   } while (!outcome_known(outcome) && clock_now() < deadline);
@@ -182,7 +180,7 @@ static double drive(engine *engine) {
 
 void *engine_serve(void *argument) {
   engine *engine = argument;
-  engine_lock(engine);
+  engine_enter(engine);
   while (!engine->stopping) {
     int milliseconds = clock_milliseconds_until(drive(engine));
     engine_flush(engine);
@@ -196,7 +194,7 @@ void *engine_serve(void *argument) {
     struct epoll_event events[EVENTS];
     int count = epoll_wait(engine->poller, events, EVENTS, milliseconds);
 
-    engine_lock(engine);
+    engine_enter(engine);
     engine->thread_awake = true;
     engine_disarm(engine);
     for (int i = 0; i < count; i++)

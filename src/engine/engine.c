@@ -141,24 +141,24 @@ static bool has_backlog(const engine *engine) {
 }
 
 void engine_destroy(engine *engine, double deadline) {
-  engine_lock(engine);
+  engine_enter(engine);
   deadline = fmax(deadline, clock_now() + LEAST_PARTING_SECONDS);
   for (int told = 0;;) {
     while (told < engine->open_count)
-      notice_goodbye(engine->open_peers[told++]);
+      notice_send(engine, engine->open_peers[told++], &(notice_head){0, NOTICE_GOODBYE, sizeof(notice_head)});
     /* A caller whose call has just been cancelled may still be on its way out. */
     if (engine->attendants == 0 && (!has_backlog(engine) || clock_now() >= deadline))
       break;
     engine_leave(engine);
     nanosleep(&(struct timespec){0, 1000000}, NULL);
-    engine_lock(engine);
+    engine_enter(engine);
   }
   engine->stopping = true;
   engine_kick(engine);
   engine_leave(engine);
   pthread_join(engine->thread, NULL);
 
-  engine_lock(engine);
+  engine_enter(engine);
   free_parts(engine);
   pthread_mutex_unlock(&engine->mutex);
   engine_release(engine);

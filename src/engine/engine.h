@@ -46,6 +46,7 @@ plait_status team_status(const team *team);
 int team_faulty_ranks(const team *team, int *ranks, int capacity);
 /* Fails the team and blames this rank: "rank 1 (host b, pid 4711) <what> <why>". */
 void team_give_up(team *team, plait_status status, const char *what, const char *why);
+void team_run_out_of_memory(team *team);
 
 /* Both need the engine entered, and leave it. */
 

@@ -150,7 +150,7 @@ void executor_start(operation *operation, channel *const *channels, uint32_t che
     operation->scratch =
         malloc((size_t)plan->scratch_tiles * ((size_t)plan->max_lag + 1) * operation->scratch_stride + 1);
     if (!operation->scratch) {
-      team_give_up(operation->team, PLAIT_ERROR_RESOURCE, "ran out of memory", NULL);
+      team_run_out_of_memory(operation->team);
       return;
     }
   }

@@ -56,6 +56,8 @@ void team_give_up(team *team, plait_status status, const char *what, const char 
   team_fail(team, status, &team->rank, 1, cause.chars);
 }
 
+void team_run_out_of_memory(team *team) { team_give_up(team, PLAIT_ERROR_RESOURCE, "ran out of memory", NULL); }
+
 void team_fail_mismatch(team *team, int one, int other, const char *cause) {
   int ranks[2] = {one < other ? one : other, one < other ? other : one};
   team_fail(team, PLAIT_ERROR_MISMATCH, ranks, one == other ? 1 : 2, cause);

@@ -59,7 +59,7 @@ static void start_transfer(operation *operation, const channel *team_channel, in
   uint64_t tiles_key = hash_add(hash_add(team->id, (uint64_t)sender), number), credits_key = ~tiles_key;
   channel *transfer = malloc(sizeof *transfer);
   if (!transfer) {
-    team_give_up(team, PLAIT_ERROR_RESOURCE, "ran out of memory", NULL);
+    team_run_out_of_memory(team);
     return;
   }
   channel_init(transfer, team_channel->peer, sends ? credits_key : tiles_key, sends ? tiles_key : credits_key);
@@ -225,7 +225,7 @@ void message_arrive(team *team, channel *channel, parcel *parcel) {
   bucket *bucket = bucket_of(team, parcel->arrival.frame.check);
   if (!bucket) {
     release_offer(team, parcel);
-    team_give_up(team, PLAIT_ERROR_RESOURCE, "ran out of memory", NULL);
+    team_run_out_of_memory(team);
     return;
   }
   list_each (node, &bucket->receives) {

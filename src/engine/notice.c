@@ -3,11 +3,6 @@
 
 #include <stdlib.h>
 
-void notice_goodbye(peer *peer) {
-  notice_head goodbye = {0, NOTICE_GOODBYE, sizeof goodbye};
-  peer->link->class->notify(peer->link, &goodbye, sizeof goodbye);
-}
-
 void notice_send(engine *engine, peer *peer, const notice_head *notice) {
   peer_open(engine, peer);
   peer->link->class->notify(peer->link, notice, notice->length);

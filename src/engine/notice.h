@@ -38,7 +38,7 @@ typedef struct report {
 bool notices_read(engine *engine, peer *peer); /* false if there was none */
 void notices_read_network(engine *engine);
 void notice_send(engine *engine, peer *peer, const notice_head *notice);
-void notice_goodbye(peer *peer);
+
 typedef union revocation_buffer {
   revocation notice;
   char bytes[sizeof(revocation) + MAX_NAMED_RANKS * sizeof(int32_t) + ERROR_BYTES];

@@ -101,7 +101,7 @@ static bool enqueue(operation *operation, bool gated) {
   list_init(&operation->scheduled);
   list_init(&operation->timed);
   if (!is_collective && !message_post(operation))
-    team_give_up(team, PLAIT_ERROR_RESOURCE, "ran out of memory", NULL);
+    team_run_out_of_memory(team);
   if (unlikely(team->status)) {
     operation_end(operation, team->status);
     return false;

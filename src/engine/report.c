@@ -11,7 +11,7 @@
 void collective_start(operation *operation) {
   team *team = operation->team;
   if (unlikely(!team->history) && !(team->history = calloc(HISTORY, sizeof(record)))) {
-    team_give_up(team, PLAIT_ERROR_RESOURCE, "ran out of memory", NULL);
+    team_run_out_of_memory(team);
     return;
   }
   if (team->collectives_started < operation->number) /* or the express way has begun it */

@@ -112,7 +112,7 @@ void engine_retain(engine *engine);
 void engine_release(engine *engine);
 
 /* driver.c */
-void engine_lock(engine *engine);
+
 void engine_kick(engine *engine);
 void *engine_serve(void *argument); /* the engine's thread */
 /* Needs the engine entered, and leaves it. Returns when the outcome is known or the deadline has passed. If the user

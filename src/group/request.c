@@ -28,12 +28,12 @@ static inline void enter_with_plan(plait_group *group, order *order) {
   order->tile_bytes = choice->tile_bytes;
   order->plan = plans ? plans[call->root] : NULL;
   if (unlikely(!order->plan) && !(order->plan = make_plan(group, choice->algorithm, call->root)))
-    team_give_up(group->team, PLAIT_ERROR_RESOURCE, "ran out of memory", NULL);
+    team_run_out_of_memory(group->team);
 }
 
 plait_status request_no_memory(plait_group *group) {
   engine_enter(group->engine);
-  team_give_up(group->team, PLAIT_ERROR_RESOURCE, "ran out of memory", NULL);
+  team_run_out_of_memory(group->team);
   plait_status status = team_status(group->team);
   engine_leave(group->engine);
   return status;

@@ -6,6 +6,7 @@
  * drops its own call when it takes the other. */
 #include "base/clock.h"
 #include "base/process.h"
+#include "base/socket.h"
 #include "link/tcp/state.h"
 
 #include <errno.h>
@@ -197,7 +198,7 @@ static void admit(tcp_network *network, int descriptor) {
 /* accept would report a shortage even with no caller waiting, so ask first. */
 void handshake_accept(tcp_network *network, const listener *listener) {
   while (poll(&(struct pollfd){listener->socket, POLLIN, 0}, 1, 0) == 1) {
-    int descriptor = descriptor_open(accept4(listener->socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    int descriptor = socket_accept(listener->socket);
     if (descriptor >= 0) {
       admit(network, descriptor);
       if (network->stranger_count > MAX_STRANGERS + network->options.size * (1 + network->options.sockets))
