@@ -29,7 +29,8 @@ def leads_somewhere(page, link):
 
 
 def test_each_link_leads_to_a_file_and_its_heading():
-    assert [(page.name, link) for page in PAGES for link in links(page) if not leads_somewhere(page, link)] == []
+    pages = [*PAGES, REPOSITORY / "CHANGELOG.md"]
+    assert [(page.name, link) for page in pages for link in links(page) if not leads_somewhere(page, link)] == []
 
 
 def test_some_link_leads_to_each_page():
