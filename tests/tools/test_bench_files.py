@@ -88,7 +88,8 @@ def test_csv_has_every_field_of_the_document(tmp_path, flags):
     output("bench", *flags.split(), "--ranks", 2, *BRIEF, "-J", "run.json", "-J", "run2.csv", cwd=tmp_path)
     document = json.loads((tmp_path / "run.json").read_text())
     first_row = document.pop("results")[0]
-    document |= {f"over_iterations.{key}": value for key, value in document.pop("over_iterations", {}).items()}
+    for nested in "conditions", "over_iterations":
+        document |= {f"{nested}.{key}": value for key, value in document.pop(nested, {}).items()}
     line = next(csv.DictReader((tmp_path / "run2.csv").read_text().splitlines()))
     for key, value in document.items():
         cell = line[f"run.{key}" if key in first_row else key]

@@ -1,6 +1,7 @@
 /* Chooses the mode, and starts or joins its job. */
 #include "bench/bench.h"
 
+#include "bench/conditions.h"
 #include "bench/foreign.h"
 #include "bench/mode.h"
 #include "bench/replay/replay.h"
@@ -137,6 +138,7 @@ static int run_as_rank(const mode *mode, const request *request) {
     if (mode->check)
       mode->check(request, plait_rank(part.group), plait_size(part.group));
     report = report_begin(request, mode->name, part.group);
+    conditions_report(request, part.group, report);
     subslice_report(&part, report);
     mode->run(request, part.group, report);
     report_direct_calls(report, part.group);

@@ -8,14 +8,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+int place_device(int rank) {
+  int count, chosen;
+  require(cuda_open(&count));
+  CUDA(cuDeviceGet, &chosen, rank % count);
+  return chosen;
+}
+
 place place_open(int device, int memory, int rank, size_t most_bytes) {
   place self = {.memory = memory};
   if (device == DEVICE_CPU)
     return self;
-  int count, chosen;
+  int chosen = place_device(rank);
   void *context;
-  require(cuda_open(&count));
-  CUDA(cuDeviceGet, &chosen, rank % count);
   CUDA(cuDevicePrimaryCtxRetain, &context, chosen);
   CUDA(cuCtxSetCurrent, context);
   CUDA(cuStreamCreate, &self.handle, CUDA_STREAM_NON_BLOCKING);

@@ -20,7 +20,10 @@ typedef struct place {
   size_t mirror_bytes;
 } place;
 
-/* Ranks take the visible devices in turn. most_bytes is the most that is read or written at once. */
+/* The GPU of a rank, as the driver names it. Ranks take the visible devices in turn. */
+int place_device(int rank);
+
+/* most_bytes is the most that is read or written at once. */
 place place_open(int device, int memory, int rank, size_t most_bytes);
 void place_close(place *self);
 

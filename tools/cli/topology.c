@@ -14,6 +14,11 @@ hwloc_topology_t topology_load(void) {
   return topology;
 }
 
+const char *topology_cpu_model(hwloc_topology_t topology) {
+  hwloc_obj_t package = hwloc_get_obj_by_type(topology, HWLOC_OBJ_PACKAGE, 0);
+  return package ? hwloc_obj_get_info_by_name(package, "CPUModel") : NULL;
+}
+
 void topology_keep_usable(hwloc_topology_t topology) {
   hwloc_bitmap_t usable = hwloc_bitmap_alloc();
   if (!usable || hwloc_get_cpubind(topology, usable, HWLOC_CPUBIND_THREAD) ||

@@ -9,19 +9,6 @@
 #include <string.h>
 #include <unistd.h>
 
-/* JSON holds only UTF-8. In any other text, each byte beyond ASCII becomes a question mark. */
-static json_t *foreign_text(const char *text, size_t length) {
-  json_t *value = json_stringn(text, length);
-  if (value)
-    return value;
-  char *plain = allocate(length, 1);
-  for (size_t i = 0; i < length; i++)
-    plain[i] = (unsigned char)text[i] < 0x80 ? text[i] : '?';
-  value = json_stringn(plain, length);
-  free(plain);
-  return built(value);
-}
-
 static json_t *text_or_null(const char *text) { return text ? foreign_text(text, strlen(text)) : json_null(); }
 
 static json_t *describe_caches(hwloc_topology_t topology) {
@@ -36,11 +23,9 @@ static json_t *describe_caches(hwloc_topology_t topology) {
 
 static json_t *describe_machine(void) {
   hwloc_topology_t topology = topology_load();
-  hwloc_obj_t package = hwloc_get_obj_by_type(topology, HWLOC_OBJ_PACKAGE, 0);
   json_t *machine =
-      built(json_pack("{s:o, s:i, s:i, s:i, s:i, s:o}", "cpu_model",
-                      text_or_null(package ? hwloc_obj_get_info_by_name(package, "CPUModel") : NULL), "packages",
-                      hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_PACKAGE), "numa_nodes",
+      built(json_pack("{s:o, s:i, s:i, s:i, s:i, s:o}", "cpu_model", text_or_null(topology_cpu_model(topology)),
+                      "packages", hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_PACKAGE), "numa_nodes",
                       hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE), "cores",
                       hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_CORE), "cpus",
                       hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_PU), "caches", describe_caches(topology)));
