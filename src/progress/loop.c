@@ -151,6 +151,7 @@ bool poll_loop_finish_pass(poll_loop *loop, worker *self, bool ran_a_call, bool 
   if (++loop->passes % PASSES_PER_CLOCK_READ && !(yield && !progressed))
     return true;
   double now = clock_now();
+  scheduler_note_time(&self->scheduler, now);
   mux_wake_peers(&self->mux);
   worker_check_timeouts(self, now);
   return note_time(loop, worker_shares_cpu(self), now);

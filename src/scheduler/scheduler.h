@@ -31,6 +31,7 @@ typedef struct scheduler {
   unsigned wakeups, urgent_wakeups; /* how often a call has become ready that should run before more frames are read */
   int urgent_run;                   /* high-priority quanta since the last normal one */
   int hold_off;                     /* passes of the poll loop for which normal calls must still wait */
+  double hold_off_deadline;         /* when that ends anyway. It is set at the next reading of the clock */
 } scheduler;
 
 void scheduler_init(scheduler *self);
@@ -97,5 +98,7 @@ static inline bool scheduler_lets_run(const scheduler *self, const runnable *cal
 
 /* For a high-priority call that has more tiles to go: keeps normal calls waiting for a moment. */
 void scheduler_hold_off_normal_calls(scheduler *self, bool crowded);
+/* The poll loop passes on its readings of the clock. */
+void scheduler_note_time(scheduler *self, double now);
 
 #endif

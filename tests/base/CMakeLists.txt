@@ -1,4 +1,4 @@
-foreach(name IN ITEMS containers semaphore)
+foreach(name IN ITEMS containers scheduler semaphore)
   add_executable(test_${name} ${name}.c)
   target_link_libraries(test_${name} PRIVATE plait_inner PkgConfig::CMOCKA)
   add_test(NAME base.${name} COMMAND test_${name})

@@ -22,7 +22,8 @@ add_test(NAME simulation.seeds COMMAND simulate --runs 2000 --complete)
 # Each of these seeds once showed a rare bug. A seed fixes the job and its faults, but the interleaving of threads also
 # depends on the library's code. So they run the same rare jobs as then, and need not reach the same race. The long form
 # searches for the races themselves.
-foreach(seed IN ITEMS 5004 10582 11444 15581 21834 28899 35356 42294 53785 68647 76378 82811 87133 96016 97626 151490)
+foreach(seed IN ITEMS 5004 10582 11444 15581 21834 28899 35356 42294 52252 53785 68647 76378 82811 87133 96016 97626
+                       151490)
   add_test(NAME simulation.seed_${seed} COMMAND simulate --first ${seed} --runs 1 --jobs 1)
 endforeach()
 add_test(NAME simulation.earlier_runs_change_nothing COMMAND simulate --runs 150 --most-ranks 16 --twice)
