@@ -30,5 +30,6 @@
 #include <plait/table.h>
 #include <plait/tuning.h>
 #include <plait/types.h>
+#include <plait/waiting.h>
 
 #endif

@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from plait._counters import Counters
     from plait._group import Group, GroupMesh, init
     from plait._reduction import reduction
+    from plait._status import status
 
     __version__: str
 
@@ -79,12 +80,13 @@ __all__ = [
     "premul",
     "reduction",
     "shrink",
+    "status",
     "wait_all",
     "wait_any",
 ]
 
 # The other names are in _api, which needs PyTorch.
-_MODULES = {"Counters": "_counters", "reduction": "_reduction"}
+_MODULES = {"Counters": "_counters", "reduction": "_reduction", "status": "_status"}
 _MODULES |= dict.fromkeys(["Group", "GroupMesh", "init"], "_group")
 _MODULES |= dict.fromkeys(["ANY_SOURCE", "ANY_TAG", "NOBODY", "Error", "Message", "Op", "Work"], "_core")
 _MODULES |= dict.fromkeys(["alloc", "batch", "premul", "wait_all", "wait_any"], "_core")

@@ -52,7 +52,11 @@ static plait_status exchange_peer_info(job_connections *self, const configuratio
     identity->job_rank = where->job_rank < 0 ? rank : where->job_rank;
     (void)snprintf(identity->label, PEER_LABEL_BYTES, "host %.64s, pid %d", where->host_name, where->pid);
   }
-  return status ? status : placement_find(all, self->size, self->rank, &self->placement);
+  if (!status)
+    status = placement_find(all, self->size, self->rank, &self->placement);
+  for (int rank = 0; !status && rank < self->size; rank++)
+    self->peers[rank].identity.host = self->placement.topology->host_of[rank];
+  return status;
 }
 
 /* A rank listens before it publishes its addresses, so a refused connection always means that something is wrong. */

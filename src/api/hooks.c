@@ -59,6 +59,8 @@ static void on_control(peer *from, const control_header *message) {
     break;
   case CONTROL_STATUS_REQUEST:
   case CONTROL_STATUS_REPLY:
+  case CONTROL_WAIT_QUESTION:
+  case CONTROL_WAIT_ANSWER:
     diagnostics_on_control(&job->diagnostics, from, message);
     break;
   default:
@@ -80,7 +82,9 @@ static void on_fatal_error(mux *mux) { group_set_fail_all(&((job *)mux->context)
 
 const mux_hooks job_mux_hooks = {open_channel, on_frame, on_control, on_monitor_closed, on_peer_gone, on_fatal_error};
 
-static double check_timeouts(void *context, double now) { return watchdog_check(&((job *)context)->diagnostics, now); }
+static double check_timeouts(void *context, double now) {
+  return diagnostics_check(&((job *)context)->diagnostics, now);
+}
 
 static double run_timers(void *context) {
   job *job = context;

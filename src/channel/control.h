@@ -17,6 +17,8 @@ typedef enum control_kind {
   CONTROL_PRIOR_CAUSE,     /* group: a group of the sender's has failed, through another rank's fault */
   CONTROL_FORGET_VOTE,     /* fault: a last vote is no longer needed */
   CONTROL_STRIDES_REFUSED, /* coll: the sender runs a collective in row-major order */
+  CONTROL_WAIT_QUESTION,   /* diagnose: the sender waits for the receiver, and asks why */
+  CONTROL_WAIT_ANSWER,     /* diagnose */
 } control_kind;
 
 struct control_header {

@@ -21,6 +21,7 @@ enum { PEER_LABEL_BYTES = 96 };
 /* What start-up has found out about a rank. */
 typedef struct peer_identity {
   int job_rank;                 /* its number in the user's job, by which errors call it */
+  int host;                     /* the index of its host */
   int visible_pid;              /* 0 unless it is on this host and in this PID namespace */
   char label[PEER_LABEL_BYTES]; /* "host b, pid 4711" */
 } peer_identity;

@@ -1,6 +1,7 @@
-/* Presents a job's wait graph, the diagnosis of its stuck calls and its counters through the public API. This runs in
- * the process that asks, so the job pays only for gathering the records. */
+/* Presents a job's wait graph, the diagnosis of its stuck calls, its counters and its waiting times through the public
+ * API. This runs in the process that asks, so the job pays only for gathering the records. */
 #include "diagnose/diagnosis.h"
+#include "diagnose/slowdowns.h"
 #include "diagnose/status_protocol.h"
 
 #include <inttypes.h>
@@ -12,6 +13,7 @@ struct plait_inquiry {
   byte_buffer ranks, groups, calls, findings; /* arrays of the public reports */
   byte_buffer counters; /* for each group, an array of pointers to its members' counters_records */
   byte_buffer owned;    /* pointers to the memory that those use, apart from the records */
+  job_waiting waiting;
 };
 
 /* Gives zeroed memory that lasts as long as the inquiry, or NULL. */
@@ -136,7 +138,8 @@ static bool fill(plait_inquiry *inquiry, int job_size) {
       report_group(inquiry, &graph.groups[i]);
     report_counters(inquiry, &graph);
     report_calls(inquiry, &graph);
-    filled = report_findings(inquiry, &graph);
+    job_waiting_build(&inquiry->waiting, &graph, &inquiry->records);
+    filled = !inquiry->waiting.failed && report_findings(inquiry, &graph);
   }
   wait_graph_clear(&graph);
   return filled && !inquiry->ranks.failed && !inquiry->groups.failed && !inquiry->calls.failed &&
@@ -188,6 +191,7 @@ void plait_inquiry_destroy(plait_inquiry *inquiry) {
                             &inquiry->findings, &inquiry->counters, &inquiry->owned};
   for (size_t i = 0; i < sizeof buffers / sizeof(byte_buffer *); i++)
     buffer_clear(buffers[i]);
+  job_waiting_clear(&inquiry->waiting);
   free(inquiry);
 }
 
@@ -222,4 +226,23 @@ const plait_counters *plait_inquiry_counters(const plait_inquiry *inquiry, int g
     if (text_means(transport, strlen(transport), plait_transport_name(id)))
       return &record->counters[id];
   return record && !transport ? &record->counters[TRANSPORT_COUNT] : NULL;
+}
+
+static bool is_period(plait_period period) { return (unsigned)period < PERIODS; }
+
+const plait_waiting *plait_inquiry_waiting(const plait_inquiry *inquiry, plait_period period, int rank) {
+  const waiting_record *record = plait_inquiry_rank(inquiry, rank) ? inquiry->waiting.ranks[rank].record : NULL;
+  return record && is_period(period) ? &record->periods[period] : NULL;
+}
+
+const plait_wait_reason *plait_inquiry_wait_reason(const plait_inquiry *inquiry, plait_period period, int rank,
+                                                   int index) {
+  return plait_inquiry_waiting(inquiry, period, rank)
+             ? report_at(&inquiry->waiting.ranks[rank].reasons[period], sizeof(plait_wait_reason), index)
+             : NULL;
+}
+
+const plait_slowdown *plait_inquiry_slowdown(const plait_inquiry *inquiry, plait_period period, int index) {
+  return inquiry && is_period(period) ? report_at(&inquiry->waiting.slowdowns[period], sizeof(plait_slowdown), index)
+                                      : NULL;
 }

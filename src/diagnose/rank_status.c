@@ -5,6 +5,7 @@
 #include "base/stopped.h"
 #include "diagnose/status_gather.h"
 #include "diagnose/timeout.h"
+#include "diagnose/wait_meter.h"
 #include "group/counters.h"
 
 #include <inttypes.h>
@@ -156,13 +157,6 @@ static bool follow_streams(status_writer *writer, size_t index) {
   return blocks;
 }
 
-static int partner_of(const operation *message) {
-  const plait_group *group = message->group;
-  if (message->partner != PLAIT_ANY_SOURCE)
-    return message->partner;
-  return group->size <= 2 ? group->size - 1 - group->rank : ANY_MEMBER;
-}
-
 static void add_wait(status_writer *writer, size_t index) {
   const operation *operation = writer->calls[index];
   const call_args *args = &operation->args;
@@ -173,7 +167,7 @@ static void add_wait(status_writer *writer, size_t index) {
                       group->id,
                       operation->number,
                       args->kind,
-                      is_collective ? ANY_MEMBER : partner_of(operation),
+                      is_collective ? ANY_MEMBER : operation_only_partner(operation),
                       is_collective ? 0 : args->tag,
                       operation->times.active_since != 0 ? fmax(writer->now - operation->times.active_since, 0) : 0};
   text label = {0}, description = {0};
@@ -254,4 +248,5 @@ void rank_status_write_counters(diagnostics *context, byte_buffer *records) {
     group_count(group, record.counters);
     record_add(records, &record.head, NULL, NULL);
   }
+  wait_meter_write(context->wait_meter, records);
 }

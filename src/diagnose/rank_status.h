@@ -18,7 +18,7 @@ void rank_status_write(diagnostics *context, byte_buffer *records, double now);
 void rank_status_write_full(diagnostics *context, byte_buffer *records, const operation *timed_out, double since,
                             double aged_at, double now);
 
-/* Appends a RECORD_COUNTERS_START, and the counters of each of this rank's groups. */
+/* Appends a RECORD_COUNTERS_START, the counters of each of this rank's groups, and its waiting times. */
 void rank_status_write_counters(diagnostics *context, byte_buffer *records);
 
 #endif

@@ -20,6 +20,8 @@ static const struct {
     [RECORD_DEPENDENCY] = {sizeof(dependency_record), 0},
     [RECORD_COUNTERS_START] = {sizeof(status_record), 0},
     [RECORD_COUNTERS] = {sizeof(counters_record), 0},
+    [RECORD_WAITING] = {sizeof(waiting_record), 0},
+    [RECORD_REASON] = {sizeof(reason_record), 0},
 };
 
 void record_add(byte_buffer *records, const status_record *head, const char *first, const char *second) {
@@ -57,9 +59,20 @@ static bool counters_make_sense(const counters_record *record) {
   return record->member >= 0;
 }
 
+static bool is_duration(double seconds) { return seconds >= 0 && seconds <= OLDEST_SECONDS; }
+
+static bool waiting_makes_sense(const waiting_record *record, int job_size) {
+  for (const plait_waiting *each = record->periods; each < record->periods + PERIODS; each++)
+    if (!is_duration(each->period_seconds) || !is_duration(each->wait_seconds))
+      return false;
+  return record->host >= 0 && record->host < job_size && is_duration(record->cpu.ran) &&
+         is_duration(record->cpu.queued);
+}
+
 static bool makes_sense(const status_record *head, int job_size) {
   const member_record *about = (const member_record *)head;
   const wait_record *wait = (const wait_record *)head;
+  const reason_record *part = (const reason_record *)head;
   switch (head->kind) {
   case RECORD_STATE:
     return head->flags <= PLAIT_RANK_FINALIZED;
@@ -68,9 +81,14 @@ static bool makes_sense(const status_record *head, int job_size) {
            about->progress.collective < COLLECTIVE_COUNT;
   case RECORD_WAIT:
     return wait->kind >= OPERATION_COLLECTIVE && wait->kind <= OPERATION_RECEIVE && wait->other >= ANY_MEMBER &&
-           wait->age >= 0 && wait->age <= OLDEST_SECONDS;
+           is_duration(wait->age);
   case RECORD_COUNTERS:
     return counters_make_sense((const counters_record *)head);
+  case RECORD_WAITING:
+    return waiting_makes_sense((const waiting_record *)head, job_size);
+  case RECORD_REASON:
+    return part->period >= 0 && part->period < PERIODS && wait_reason_is_valid(part->reason, job_size) &&
+           is_duration(part->seconds);
   default:
     return true;
   }

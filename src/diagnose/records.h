@@ -6,6 +6,8 @@
 #define PLAIT_DIAGNOSE_RECORDS_H
 
 #include "base/buffer.h"
+#include "base/cpu_use.h"
+#include "diagnose/wait_tally.h"
 #include "group/history.h"
 
 #include <plait/counters.h>
@@ -20,6 +22,8 @@ typedef enum record_kind {
   RECORD_DEPENDENCY,
   RECORD_COUNTERS_START, /* the counters of rank follow */
   RECORD_COUNTERS,
+  RECORD_WAITING,
+  RECORD_REASON,
   RECORD_KIND_COUNT
 } record_kind;
 
@@ -69,6 +73,22 @@ typedef struct counters_record {
   int32_t member, unused;
   plait_counters counters[TRANSPORT_COUNT + 1];
 } counters_record;
+
+/* How long head.rank has waited for peers, and its threads for CPUs since the job started. */
+typedef struct waiting_record {
+  status_record head;
+  int32_t host, unused;
+  plait_waiting periods[PERIODS];
+  cpu_use cpu;
+} waiting_record;
+
+/* A part of head.rank's waiting in one period. */
+typedef struct reason_record {
+  status_record head;
+  int32_t period;
+  wait_reason reason;
+  double seconds;
+} reason_record;
 
 /* Appends a record, and as many of the two texts as its kind has. */
 void record_add(byte_buffer *records, const status_record *head, const char *first, const char *second);

@@ -8,7 +8,7 @@
 #include <plait/inquiry.h>
 
 /* Raise it also when the records change. */
-enum { STATUS_SOCKET_VERSION = 2 };
+enum { STATUS_SOCKET_VERSION = 3 };
 
 /* A socket's name begins with this and the user id. The job, the pid and a random number follow, each in hexadecimal
  * and after a slash. The name only helps to find the sockets. It proves nothing, since anyone can take any name. */

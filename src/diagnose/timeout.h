@@ -5,6 +5,9 @@
 #include "diagnose/diagnostics.h"
 #include "group/operation.h"
 
+/* Does what is due for the active calls, and gives the time at which it must next be called. */
+double watchdog_check(diagnostics *context, double now);
+
 /* The first of the group's calls that is in context->expired, or NULL. */
 operation *watchdog_first_expired(const diagnostics *context, const plait_group *group);
 

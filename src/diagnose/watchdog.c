@@ -151,7 +151,7 @@ static void start_timing_new_calls(diagnostics *context, double now) {
     fresh->times.timer.is_set = false;
     fresh->times.timers = &context->timers;
     fresh->times.probed = NULL;
-    fresh->times.waiting_since = fresh->runnable.entry.subqueue == fresh->runnable.ready_queue ? 0 : now;
+    fresh->times.waiting_since = runnable_is_ready(&fresh->runnable) ? 0 : now;
     note_waiter(fresh, now);
     set_timer(fresh, now);
   }

@@ -48,6 +48,12 @@ typedef struct group_hooks {
 
 enum { TOMBSTONES = 256 };
 
+/* The waiting call that src/diagnose/wait_meter.h times. Once it stops waiting, only the time of that is left. */
+typedef struct metered_call {
+  operation *call;
+  double ended;
+} metered_call;
+
 /* All the groups of one job. */
 typedef struct group_set {
   worker *worker;
@@ -61,6 +67,7 @@ typedef struct group_set {
   uint64_t prior_cause_count;
   bool has_seen_failure;     /* of any group, also one that has been destroyed since */
   plait_work *late_failures; /* newest first: see late_failure.h */
+  metered_call metered;
 } group_set;
 
 enum { HISTORY_LENGTH = 64 };

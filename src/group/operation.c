@@ -65,7 +65,10 @@ static void count_wait(operation *self) {
   plait_group *group = self->group;
   int rank = self->awaited ? self->awaited->group_rank : self->partner;
   transport_id id = rank < 0 ? TRANSPORT_COUNT : endpoint_capabilities(group_peer(group, rank)->endpoint)->id;
-  group->wait_seconds[id] += clock_now() - self->times.waiting_since;
+  double now = clock_now();
+  group->wait_seconds[id] += now - self->times.waiting_since;
+  if (group->set->metered.call == self)
+    group->set->metered = (metered_call){NULL, now};
   self->times.waiting_since = 0;
 }
 

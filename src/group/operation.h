@@ -65,6 +65,11 @@ static inline operation *call_queue_first(const call_queue *queue) {
   return list_empty(&queue->calls) ? NULL : container_of(queue->calls.next, operation, queued);
 }
 
+/* The only member that can be the other side of a message, or -1. */
+static inline int operation_only_partner(const operation *self) {
+  return self->partner < 0 && self->group->size <= 2 ? self->group->size - 1 - self->group->rank : self->partner;
+}
+
 static inline double call_timeout(const plait_group *group, const call_args *args) {
   return args->timeout > 0 ? args->timeout : atomic_load_explicit(&group->timeout, memory_order_relaxed);
 }

@@ -38,6 +38,7 @@ void scheduler_init(scheduler *self);
 
 static inline bool runnable_is_urgent(const runnable *call) { return call->priority == PRIORITY_HIGH; }
 static inline bool runnable_is_active(const runnable *call) { return !list_empty(&call->active); }
+static inline bool runnable_is_ready(const runnable *call) { return call->entry.subqueue == call->ready_queue; }
 static inline runnable *runnable_take(fair_queue *queue) {
   return container_of(fair_queue_take(queue), runnable, entry);
 }

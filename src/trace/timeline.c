@@ -15,7 +15,7 @@ enum { RANK_DIGITS = 100000, JOB_NUMBERS = INT32_MAX / RANK_DIGITS - 1 };
 /* After this many tracks all are forgotten, and those that are used again begin anew. */
 enum { MAX_TRACKS = 4096, MAX_ROWS = 64 };
 
-typedef enum track_kind { TRACK_GROUP, TRACK_MESSAGES, TRACK_STREAM, TRACK_DEVICE_STREAM } track_kind;
+typedef enum track_kind { TRACK_GROUP, TRACK_MESSAGES, TRACK_STREAM, TRACK_DEVICE_STREAM, TRACK_WAITING } track_kind;
 
 typedef struct timeline_track {
   track_kind kind;
@@ -122,6 +122,8 @@ static void name_row(timeline *timeline, const timeline_track *track, int row, c
     text_add(&name, "stream %" PRIu64, track->owner);
   else if (track->kind == TRACK_DEVICE_STREAM)
     text_add(&name, "device stream 0x%" PRIx64, track->owner);
+  else if (track->kind == TRACK_WAITING)
+    text_add(&name, "waiting");
   else
     text_add(&name, "group %s%s", event->texts, track->kind == TRACK_MESSAGES ? ", messages" : "");
   if (row > 0)
@@ -187,11 +189,30 @@ static void add_call(timeline *timeline, const trace_event *event, slice_positio
            event->algorithm, "between_devices", event->timing.is_direct);
 }
 
+static void add_wait(timeline *timeline, const trace_event *event) {
+  static const char *const causes[] = {
+#define NAME(constant, value, name) [value] = (name),
+      PLAIT_WAIT_CAUSES(NAME)
+#undef NAME
+  };
+  const plait_wait_reason *wait = &event->wait;
+  const char *format = wait->other_rank >= 0 ? "{" SLICE_FORMAT " s{ss si si}}"
+                       : wait->rank >= 0     ? "{" SLICE_FORMAT " s{ss si}}"
+                                             : "{" SLICE_FORMAT " s{ss}}";
+  slice_position position = place_slice(timeline, TRACK_WAITING, 0, event->timing.made, event);
+  add_json(timeline, format, SLICE("wait", "waiting", position), "args", "cause", causes[wait->cause], "culprit",
+           wait->rank, "to", wait->other_rank);
+}
+
 void timeline_add(timeline *timeline, const trace_event *event) {
+  if (event->what == EVENT_WAIT) {
+    add_wait(timeline, event);
+    return;
+  }
   stream_name stream = event->timing.stream;
   slice_position position = place_slice(timeline, stream.on_device ? TRACK_DEVICE_STREAM : TRACK_STREAM, stream.number,
                                         event->timing.made, event);
-  if (event->is_function)
+  if (event->what == EVENT_FUNCTION)
     add_json(timeline, "{" SLICE_FORMAT " s{ss}}", SLICE("stream", "function", position), "args", "status",
              plait_status_name(event->status));
   else

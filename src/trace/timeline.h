@@ -5,13 +5,16 @@
 #include "base/buffer.h"
 #include "trace/trace.h"
 
-/* A call or a user's function that has ended. A function uses only the fields up to `ended`. */
+typedef enum event_kind { EVENT_CALL, EVENT_FUNCTION, EVENT_WAIT } event_kind;
+
+/* A call, a user's function or a stretch of waiting that has ended. Only a call uses the fields from `kind` on. */
 typedef struct trace_event {
   size_t length; /* in bytes, up to the next event */
-  bool is_function;
+  event_kind what;
   plait_status status;
   trace_call timing;
   double ended;
+  plait_wait_reason wait;
 
   operation_kind kind;
   bool high_priority;

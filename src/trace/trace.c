@@ -10,6 +10,7 @@
 #include "trace/timeline.h"
 
 #define WRITING_INTERVAL 0.1
+#define SHORTEST_WAIT 50e-6
 #define SUFFIX ".json"
 
 enum { BUFFER_BYTES = 4 << 20, WAKE_BYTES = BUFFER_BYTES / 8, APPEND_BYTES = 256 << 10 };
@@ -189,8 +190,15 @@ void trace_call_end(trace *trace, const trace_call *call, const call_args *args,
   store_event(trace, &event, group->name, group->failure);
 }
 
+void trace_wait(trace *trace, const plait_wait_reason *reason, double began, double ended) {
+  if (reason->seconds >= SHORTEST_WAIT)
+    store_event(trace, &(trace_event){.what = EVENT_WAIT, .timing.made = began, .ended = ended, .wait = *reason}, "",
+                "");
+}
+
 void trace_function(stream_name stream, double began, plait_status status) {
-  trace_event event = {.is_function = true, .status = status, .timing = {stream, .made = began}, .ended = clock_now()};
+  trace_event event = {
+      .what = EVENT_FUNCTION, .status = status, .timing = {stream, .made = began}, .ended = clock_now()};
   process_lock();
   list_each (node, &traces)
     store_event(container_of(node, trace, node), &event, "", "");

@@ -5,6 +5,8 @@
 
 #include "plan/call.h"
 
+#include <plait/waiting.h>
+
 typedef struct trace trace;
 
 typedef struct stream_name {
@@ -42,6 +44,9 @@ void trace_call_begin(trace_call *call, stream_name stream);
 void trace_call_activate(trace_call *call, uint64_t job_tiles);
 void trace_call_end(trace *trace, const trace_call *call, const call_args *args, const trace_group *group,
                     uint64_t number, plait_status status, uint64_t job_tiles);
+
+/* A stretch of waiting. */
+void trace_wait(trace *trace, const plait_wait_reason *reason, double began, double ended);
 
 /* Streams belong to no job, so a user's function that has just returned goes into all traces of the process. */
 void trace_function(stream_name stream, double began, plait_status status);

@@ -144,7 +144,28 @@ TEST(each_rank_shows_its_calls_on_their_groups_tracks, .ranks = {1, 3}, .unjoine
   CHECK(says(details_of(slice_on(rows, "group rows", 0)), "priority", "normal"));
   CHECK(before - SLACK <= number_of(first, "ts") && end_of(first) <= number_of(second, "ts"));
   CHECK(end_of(second) <= time_of_day() + SLACK);
+  json_object_del(rows, "waiting");
   CHECK_EQUAL(json_object_size(rows), 3); /* with this thread's stream */
+  json_decref(rows);
+}
+
+TEST(waiting_is_shown_with_the_rank_that_was_late, .ranks = {3}, .unjoined = true) {
+  enum { LATE_RANK = 2, LATENESS_US = 200000 };
+  join_traced(NULL);
+  meet();
+  if (me.rank == LATE_RANK)
+    doze(LATENESS_US * 1e-6);
+  CHECK_OK(plait_barrier(me.world, NULL));
+  json_t *rows = finish_trace(), *waits = json_object_get(rows, "waiting"), *wait;
+  const json_t *barrier = slice_on(rows, "group world", 0);
+  json_int_t blamed = 0;
+  size_t index;
+  check_apart(waits);
+  json_array_foreach(waits, index, wait) {
+    if (says(details_of(wait), "cause", "late") && number_of(details_of(wait), "culprit") == LATE_RANK)
+      blamed += number_of(wait, "dur");
+  }
+  CHECK(me.rank == LATE_RANK ? blamed == 0 : blamed > 0 && blamed <= number_of(barrier, "dur"));
   json_decref(rows);
 }
 

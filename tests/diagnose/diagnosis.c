@@ -125,6 +125,75 @@ static void add_counters(byte_buffer *records, int rank) {
   record_add(records, &record.head, NULL, NULL);
 }
 
+/* Over 10 s, the rank has waited for one reason. Each host has 8 ranks. */
+static void add_waiting(byte_buffer *records, int rank, double seconds, wait_reason reason) {
+  waiting_record waiting = {
+      {0, RECORD_WAITING, 0, rank}, rank / 8, 0, {{10, seconds}, {10, seconds}}, .cpu = {.cpus = 1}};
+  reason_record part = {{0, RECORD_REASON, 0, rank}, PLAIT_PERIOD_WHOLE, reason, seconds};
+  record_add(records, &waiting.head, NULL, NULL);
+  record_add(records, &part.head, NULL, NULL);
+}
+
+static plait_inquiry *inquire_waiting(void (*add)(byte_buffer *records, int rank)) {
+  byte_buffer records = {0};
+  for (int rank = 0; rank < LARGE; rank++)
+    add(&records, rank);
+  plait_inquiry *inquiry = NULL;
+  assert_int_equal(inquiry_create(&records, LARGE, &inquiry), PLAIT_OK);
+  return inquiry;
+}
+
+static void wait_for_the_next(byte_buffer *records, int rank) {
+  add_waiting(records, rank, 4, (wait_reason){PLAIT_WAIT_LATE, (rank + 1) % LARGE, -1});
+}
+
+static void wait_for_rank_77(byte_buffer *records, int rank) {
+  add_waiting(records, rank, rank == 77 ? 3 : 4, (wait_reason){PLAIT_WAIT_LATE, rank == 77 ? 0 : 77, -1});
+}
+
+static void wait_for_own_link(byte_buffer *records, int rank) {
+  add_waiting(records, rank, 4, (wait_reason){PLAIT_WAIT_LINK, rank & ~8, rank | 8});
+}
+
+static void only_what_stands_out_is_blamed_for_waiting(void **state) {
+  (void)state;
+  plait_inquiry *balanced = inquire_waiting(wait_for_the_next), *late = inquire_waiting(wait_for_rank_77),
+                *network = inquire_waiting(wait_for_own_link);
+  assert_null(plait_inquiry_slowdown(balanced, PLAIT_PERIOD_WHOLE, 0));
+  const plait_slowdown *found = plait_inquiry_slowdown(late, PLAIT_PERIOD_WHOLE, 0);
+  assert_true(found->kind == PLAIT_SLOW_RANK && found->ranks[0] == 77 && fabs(found->share - 0.4) < 1e-9);
+  assert_null(plait_inquiry_slowdown(late, PLAIT_PERIOD_WHOLE, 1));
+  found = plait_inquiry_slowdown(network, PLAIT_PERIOD_WHOLE, 0);
+  assert_true(found->kind == PLAIT_SLOW_LINK && found->rank_count == 0);
+  assert_null(plait_inquiry_slowdown(network, PLAIT_PERIOD_WHOLE + 1, 0));
+  assert_null(plait_inquiry_waiting(network, PLAIT_PERIOD_WHOLE, LARGE));
+  plait_inquiry_destroy(balanced);
+  plait_inquiry_destroy(late);
+  plait_inquiry_destroy(network);
+}
+
+static double seconds_for(wait_history *history, plait_period period, double now, int rank) {
+  wait_tally tally = wait_history_read(history, period, now);
+  for (int i = 0; i < tally.count; i++)
+    if (tally.entries[i].reason.rank == rank)
+      return tally.entries[i].seconds;
+  return 0;
+}
+
+static void a_new_culprit_gets_a_place_among_many_old_reasons(void **state) {
+  (void)state;
+  enum { STEPS = 100000, NEW = LARGE - 1 };
+  wait_history history;
+  wait_history_init(&history, 0);
+  for (int step = 0; step < STEPS; step++) {
+    int rank = step >= STEPS - 1000 && step % 2 ? NEW : step % 1000;
+    wait_history_add(&history, (wait_reason){PLAIT_WAIT_LATE, rank, -1}, 0.01, 0.01 * step);
+  }
+  assert_true(fabs(seconds_for(&history, PLAIT_PERIOD_WHOLE, 0.01 * STEPS, NEW) - 5) < 0.1);
+  assert_true(fabs(seconds_for(&history, PLAIT_PERIOD_RECENT, 0.01 * STEPS + 1, NEW) - 2.5) < 0.1);
+  assert_true(seconds_for(&history, PLAIT_PERIOD_RECENT, 0.01 * STEPS + 11, NEW) == 0);
+}
+
 static void damaged_records_are_refused_or_name_only_ranks_of_the_job(void **state) {
   (void)state;
   enum { SIZE = 4, ROUNDS = 20000 };
@@ -132,6 +201,8 @@ static void damaged_records_are_refused_or_name_only_ranks_of_the_job(void **sta
   for (uint64_t round = 0; round < ROUNDS; round++) {
     byte_buffer records = pipeline(SIZE, (int)(round % SIZE));
     add_counters(&records, SIZE - 1);
+    add_waiting(&records, 0, 4,
+                round % 2 ? (wait_reason){PLAIT_WAIT_LATE, 1, -1} : (wait_reason){PLAIT_WAIT_LINK, 0, 1});
     for (uint64_t damage = 0; damage <= round % 3; damage++) {
       uint64_t random = hash_add(round, damage << 32);
       ((unsigned char *)records.bytes)[(random >> 8) % records.length] = random & 0x80 ? random : random % 6;
@@ -142,6 +213,10 @@ static void damaged_records_are_refused_or_name_only_ranks_of_the_job(void **sta
     for (int i = 0; (finding = plait_inquiry_finding(inquiry, i)); i++)
       for (int place = 0; place < finding->rank_count; place++)
         assert_in_range(finding->ranks[place], 0, SIZE - 1);
+    const plait_slowdown *slowdown;
+    for (int i = 0; (slowdown = plait_inquiry_slowdown(inquiry, PLAIT_PERIOD_WHOLE, i)); i++)
+      for (int place = 0; place < slowdown->rank_count; place++)
+        assert_in_range(slowdown->ranks[place], 0, SIZE - 1);
     const plait_counters *counters = plait_inquiry_counters(inquiry, 0, SIZE - 1, NULL);
     with_counters += counters != NULL;
     assert_true(!counters || (counters->struct_size == sizeof *counters && isfinite(counters->wait_seconds)));
@@ -157,6 +232,8 @@ int main(void) {
       cmocka_unit_test(a_long_cycle_is_listed_without_the_ranks_that_lead_to_it),
       cmocka_unit_test(a_wait_on_a_group_that_has_ended_since_names_nobody_else),
       cmocka_unit_test(a_silent_rank_is_named_before_one_that_has_ended),
+      cmocka_unit_test(only_what_stands_out_is_blamed_for_waiting),
+      cmocka_unit_test(a_new_culprit_gets_a_place_among_many_old_reasons),
       cmocka_unit_test(damaged_records_are_refused_or_name_only_ranks_of_the_job),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,6 @@
 /* Status gathers among hundreds of ranks in one thread, whose endpoints only queue control messages. */
 #include "diagnose/status_gather.h"
+#include "diagnose/wait_meter.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -58,6 +59,8 @@ static int set_up(void **state) {
     *mux = (struct mux){
         .rank = rank, .size = SIZE, .peers = calloc(SIZE, sizeof(peer)), .open_peers = calloc(SIZE, sizeof(peer *))};
     contexts[rank] = (diagnostics){&workers[rank], mux, .groups = &no_groups};
+    no_groups.worker = &workers[rank];
+    contexts[rank].wait_meter = wait_meter_create(&no_groups);
     list_init(&no_groups.groups);
     silent[rank] = false;
     for (int other = 0; other < SIZE; other++) {

@@ -6,6 +6,7 @@ import importlib.util
 import io
 import json
 import os
+import time
 from datetime import timedelta
 
 import pytest
@@ -215,6 +216,25 @@ def test_the_example_of_a_test_passes():
     test = TEST(on_topologies=on_topologies, assert_sum_works=assert_sum_works)["test_sums_are_right"]
     (topologies,) = test.pytestmark
     test(topologies.args[1][0])
+
+
+SLOW_RANKS = sample("slow-ranks")
+
+
+@on_ranks(3)
+def test_a_rank_learns_which_one_is_slow(rank):
+    is_named = torch.zeros(1)
+    while not is_named:
+        if rank == 2:
+            time.sleep(0.5)
+        dist.barrier()
+        if rank == 1:
+            names = SLOW_RANKS()
+            slowdowns = [(each["kind"], each["ranks"]) for each in names["job"]["slowdowns"]["recent"]]
+            is_named += ("rank", [2]) in slowdowns and names["share"] > 0
+        dist.broadcast(is_named, 1)
+    with pytest.raises(RuntimeError, match="not a rank"):
+        plait.status(os.getppid())
 
 
 def test_each_sample_is_run():

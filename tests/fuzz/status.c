@@ -2,7 +2,7 @@
 #include "machine.h"
 #include "recording.h"
 
-#include <plait/inquiry.h>
+#include <plait/waiting.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -44,6 +44,11 @@ static void check_reports(const plait_inquiry *inquiry) {
   for (int i = 0; (finding = plait_inquiry_finding(inquiry, i)); i++) {
     check_text(finding->text);
     check_ranks(finding->ranks, finding->rank_count, 0, job_size);
+  }
+  const plait_slowdown *slowdown;
+  for (int i = 0; (slowdown = plait_inquiry_slowdown(inquiry, PLAIT_PERIOD_WHOLE, i)); i++) {
+    check_text(slowdown->text);
+    check_ranks(slowdown->ranks, slowdown->rank_count, 0, job_size);
   }
 }
 

@@ -25,14 +25,51 @@ static json_t *list_ranks(const int *ranks, int count) {
   return list;
 }
 
-static json_t *describe_rank(int rank, const plait_rank_report *report) {
-  static const char *const states[] = {
 #define NAME(constant, value, name) [value] = (name),
-      PLAIT_RANK_STATES(NAME)
+static const char *const states[] = {PLAIT_RANK_STATES(NAME)}, *const causes[] = {PLAIT_WAIT_CAUSES(NAME)};
+static const char *const slowdown_kinds[] = {PLAIT_SLOWDOWN_KINDS(NAME)};
 #undef NAME
-  };
-  return built(json_pack("{si so si ss s[]}", "rank", rank, "host", lenient_string(report->host), "pid", report->pid,
-                         "state", states[report->state], "calls"));
+
+static json_t *describe_waiting(const plait_inquiry *inquiry, plait_period period, int rank) {
+  const plait_waiting *waiting = plait_inquiry_waiting(inquiry, period, rank);
+  double per_second = waiting->period_seconds > 0 ? 1 / waiting->period_seconds : 0;
+  json_t *reasons = built(json_array());
+  const plait_wait_reason *reason;
+  for (int i = 0; (reason = plait_inquiry_wait_reason(inquiry, period, rank, i)); i++) {
+    const int ranks[] = {reason->rank, reason->other_rank};
+    int count = (ranks[0] >= 0) + (ranks[1] >= 0);
+    json_t *hosts = built(json_array());
+    for (int end = 0; end < count; end++)
+      append_json(hosts, lenient_string(plait_inquiry_rank(inquiry, ranks[end])->host));
+    append_json(reasons, json_pack("{ss so so sf}", "cause", causes[reason->cause], "ranks", list_ranks(ranks, count),
+                                   "hosts", hosts, "share", reason->seconds * per_second));
+  }
+  return built(json_pack("{sf sf so}", "seconds", waiting->period_seconds, "share", waiting->wait_seconds * per_second,
+                         "reasons", reasons));
+}
+
+static json_t *describe_slowdowns(const plait_inquiry *inquiry, plait_period period) {
+  json_t *list = built(json_array());
+  const plait_slowdown *each;
+  for (int i = 0; (each = plait_inquiry_slowdown(inquiry, period, i)); i++)
+    append_json(list, json_pack("{ss so sf so}", "kind", slowdown_kinds[each->kind], "ranks",
+                                list_ranks(each->ranks, each->rank_count), "share", each->share, "text",
+                                lenient_string(each->text)));
+  return list;
+}
+
+static json_t *both_periods(json_t *recent, json_t *whole) {
+  return built(json_pack("{so so}", "recent", recent, "whole", whole));
+}
+
+static json_t *describe_rank(const plait_inquiry *inquiry, int rank) {
+  const plait_rank_report *report = plait_inquiry_rank(inquiry, rank);
+  json_t *waiting = plait_inquiry_waiting(inquiry, PLAIT_PERIOD_WHOLE, rank)
+                        ? both_periods(describe_waiting(inquiry, PLAIT_PERIOD_RECENT, rank),
+                                       describe_waiting(inquiry, PLAIT_PERIOD_WHOLE, rank))
+                        : json_null();
+  return built(json_pack("{si so si ss s[] so}", "rank", rank, "host", lenient_string(report->host), "pid", report->pid,
+                         "state", states[report->state], "calls", "waiting", waiting));
 }
 
 static json_t *describe_counters(const plait_counters *counters) {
@@ -121,7 +158,7 @@ json_t *describe_job(const plait_inquiry *inquiry) {
   json_t *ranks = built(json_array()), *groups = built(json_array());
   json_t *culprits = built(json_array()), *cycles = built(json_array());
   for (int i = 0; plait_inquiry_rank(inquiry, i); i++)
-    append_json(ranks, describe_rank(i, plait_inquiry_rank(inquiry, i)));
+    append_json(ranks, describe_rank(inquiry, i));
   for (int i = 0; plait_inquiry_group(inquiry, i); i++)
     append_json(groups, describe_group(inquiry, i));
   add_calls(inquiry, ranks, groups);
@@ -133,6 +170,8 @@ json_t *describe_job(const plait_inquiry *inquiry) {
     else
       append_json(culprits, json_pack("{si so}", "rank", finding->ranks[0], "text", text));
   }
-  return built(json_pack("{so so so so}", "ranks", ranks, "groups", sort_groups(groups), "culprits", culprits, "cycles",
-                         cycles));
+  json_t *slowdowns =
+      both_periods(describe_slowdowns(inquiry, PLAIT_PERIOD_RECENT), describe_slowdowns(inquiry, PLAIT_PERIOD_WHOLE));
+  return built(json_pack("{so so so so so}", "ranks", ranks, "groups", sort_groups(groups), "culprits", culprits,
+                         "cycles", cycles, "slowdowns", slowdowns));
 }

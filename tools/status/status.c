@@ -9,8 +9,8 @@
 
 static void print_introduction(void) {
   puts("Usage: plait status [FLAGS]\n\n"
-       "Shows the groups and unfinished calls of each of your jobs that has a rank on this machine, and who\n"
-       "holds up whom. Ranks on other hosts are covered too.");
+       "Shows the groups and unfinished calls of each of your jobs that has a rank on this machine, who holds\n"
+       "up whom, and which ranks or links the others spend their time waiting for. It covers other hosts too.");
 }
 
 static uint64_t *find_jobs(int pid, int *count) {

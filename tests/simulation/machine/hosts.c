@@ -1,5 +1,6 @@
 /* Simulates what start-up needs: a store, a host and its address. A plain hash replaces the HMAC, since it is quicker.
  */
+#include "base/cpu_use.h"
 #include "base/mac.h"
 #include "base/stopped.h"
 #include "bootstrap/interfaces.h"
@@ -65,6 +66,8 @@ SIMULATE(pid_t, getpid, void) { return running ? FIRST_PID + running->rank : __r
 SIMULATE(bool, process_is_stopped, int pid) {
   return processes[pid - FIRST_PID].stopped && !processes[pid - FIRST_PID].ended;
 }
+
+SIMULATE(cpu_use, cpu_use_read, void) { return (cpu_use){0}; }
 
 SIMULATE(plait_status, locality_find, const char *pretended_host, locality *own) {
   (void)pretended_host;
