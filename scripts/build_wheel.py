@@ -42,7 +42,7 @@ GLIBC = "2.28"  # as PyTorch's wheels ask for
 TOOLS = [f"gxx_{CONDA_PLATFORM}=12", f"sysroot_{CONDA_PLATFORM}={GLIBC}", "python=3.11", "pip", "wheel"]
 TOOLS += ["auditwheel", "cmake", "ninja", "patchelf", "pkg-config", "scikit-build-core"]
 # These end up in the wheel, with their licences.
-BUNDLED = ["openssl", "jansson", "libhwloc", "libarchive", "libxml2-16", "libiconv"]
+BUNDLED = ["openssl", "jansson", "libhwloc", "libarchive", "libxml2-16", "libiconv", "protobuf-c"]
 # Not the builds that bring GPL code or ICU.
 VARIANTS = ["libhwloc=*=default*", "libarchive=*=lgpl*", "libxml2-16=2.15.4=hbdfff7e*"]
 LIBRARIES = [*BUNDLED, "libopenssl-static=3", *VARIANTS, "zlib", "libfabric=1"]  # of the last, only the headers
