@@ -65,7 +65,7 @@ def test_the_samples_that_join_a_job(rank, tmp_path):
 
 PRIORITY = sample("pytorch", "is_high_priority_stream", replacing=('"cuda"', '"cpu"'))
 WIRE_FORMAT = sample("wire-formats")
-TRACE = sample("replay")
+TRACES = {"nodes": sample("replay", "Observer"), "traceEvents": sample("replay", "profile(")}
 SHRINK = sample("pytorch", "plait.shrink()")
 
 
@@ -76,9 +76,10 @@ def test_the_samples_of_priority_tracing_and_recovery(rank, tmp_path):
     assert model.process_group._get_backend(torch.device("cpu")).options.wire_format == "int8"
     os.chdir(tmp_path)
     os.makedirs("traces", exist_ok=True)
-    TRACE(train_step=assert_sum_works)
-    with gzip.open(f"traces/rank-{rank}.json.gz") as trace:
-        assert "record_param_comms" in {node["name"] for node in json.load(trace)["nodes"]}
+    for entries, record in TRACES.items():
+        record(train_step=assert_sum_works)
+        with gzip.open(f"traces/rank-{rank}.json.gz") as trace:
+            assert "record_param_comms" in {entry["name"] for entry in json.load(trace)[entries]}
     dist.barrier()
     SHRINK(train=die if rank == 3 else assert_sum_works)
     assert dist.get_world_size() == 3

@@ -45,7 +45,12 @@ BROKEN = {
     "t, line 2: the file is empty": b" \n",
     "t, line 1: this is no trace": b"size,time\n",
     "t, line 1: this is no trace: an execution trace has": b"{}",
-    "t, line 1: this is a profiler's timeline": b'{"traceEvents": []}',
+    "t: this is no trace: it must be JSON in UTF-8 or Chakra's protobuf": b"PK\3\4" + bytes(100),
+    "t: this is no trace: it must be JSON in UTF-8": TEXT.decode().encode("utf-16-le"),
+    't, line 1: "traceEvents" must be a list': b'{"traceEvents": 3}',
+    't, line 1: "nodes" follows another list': b'{"traceEvents": [], "nodes": []}',
+    "t, entry 2, line 1: the trace is cut off": b'{"traceEvents": [{"name": "}"}, {"name": "aten::',
+    "t, entry 1, line 1: bad JSON": b'{"traceEvents": [{"args": {}, {"name": "c10d::barrier"}}]}',
     "t, line 1: the file is in UTF-16": TEXT.decode().encode("utf-16"),
     "t holds no communication": b"[]",
     "t, entry 3, line 18: the trace is cut off": TEXT[:-8],
@@ -169,7 +174,7 @@ def test_a_folder_needs_one_trace_for_each_rank(tmp_path):
     write(tmp_path, [SUM], [SUM], [SUM])
     assert "holds the traces of 3 ranks, but the job has 2: give --ranks 3" in refusal(tmp_path)
     (tmp_path / "1.json").rename(tmp_path / "rank2.json")
-    assert "2.json and rank2.json are both named for rank 2" in refusal(tmp_path)
+    assert "2.json and rank2.json are both traces of rank 2" in refusal(tmp_path)
     (tmp_path / "rank2.json").unlink()
     assert "holds no trace of rank 1" in refusal(tmp_path)
 

@@ -2,13 +2,14 @@
 #include "bench/replay/assignment.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 enum { UNSEEN = -2, OUTSIDE = -1, LEFT_OUT = UINT32_MAX >> 1 };
 
 typedef struct builder {
   assignment assignment;
   json_t *sequence_numbers;
-  size_t calls, splits, members;
+  size_t calls, members;
 } builder;
 
 /* The state of reading one rank's trace. */
@@ -110,6 +111,17 @@ static void place_peer(const reading *self, location at, traced_call *call) {
             given, group->size, group->name);
 }
 
+/* If one side's count is missing, all blocks are like the other side's. A part of an element counts as a whole one. */
+static void complete_counts(traced_call *call, size_t ranks) {
+  const unsigned *forms = call_forms[call->kind].sides;
+  if (!call->lacks_count[INPUT] && !call->lacks_count[OUTPUT])
+    return;
+  int given = call->lacks_count[INPUT] ? OUTPUT : INPUT;
+  size_t block = howmany(call->sides[given].count, forms[given] & SIDE_PER_RANK ? ranks : 1);
+  for (int side = 0; side < SIDES; side++)
+    call->sides[side] = (extent){.count = block * (forms[side] & SIDE_PER_RANK ? ranks : 1)};
+}
+
 /* Keeps the splits only where they are uneven. */
 static void check_side(reading *self, location at, traced_call *call, int side) {
   script *script = self->rank_trace->script;
@@ -136,7 +148,7 @@ static void check_side(reading *self, location at, traced_call *call, int side) 
   if (sum != extent->count)
     fail_at(at, "the splits of the %s add up to %zu, but it has %zu elements", name, sum, extent->count);
   *extent = (struct extent){sum, (uint32_t)script->splits.count, even ? 0 : (uint32_t)blocks};
-  self->builder->splits += extent->split_count;
+  self->builder->assignment.splits += extent->split_count;
   for (size_t i = 0; i < extent->split_count; i++)
     APPEND(script->splits, splits[i]);
 }
@@ -182,12 +194,13 @@ static uint32_t take_call(reading *self, const trace_entry *entry) {
   if (call.group == OUTSIDE)
     fail_at(at, "rank %d makes a call on group \"%s\", which it is not in", self->rank, group->name);
   place_peer(self, at, &call);
+  complete_counts(&call, (size_t)self->rank_trace->script->groups.at[call.group].size);
   size_t in = call.sides[INPUT].count, out = call.sides[OUTPUT].count;
   if (call_forms[call.kind].one_buffer && in != out)
     fail_at(at, "the %s has %zu elements of input and %zu of output", call_forms[call.kind].name, in, out);
   for (int side = 0; side < SIDES; side++)
     check_side(self, at, &call, side);
-  if (++builder->calls > MOST_CALLS || builder->splits > MOST_SPLITS)
+  if (++builder->calls > MOST_CALLS || builder->assignment.splits > MOST_SPLITS)
     fail_at(at, "all ranks together may make at most %d calls with %d splits", MOST_CALLS, MOST_SPLITS);
   APPEND(self->rank_trace->positions, assign_position(self, at, &call));
   APPEND(self->rank_trace->script->calls, call);

@@ -36,6 +36,7 @@ typedef struct rank_trace {
 typedef struct assignment {
   int ranks;
   bool shares_trace;
+  size_t splits; /* in all scripts */
   rank_trace *rank_traces;
   script *scripts;
   ARRAY(sequence) sequences;
@@ -44,7 +45,7 @@ typedef struct assignment {
 /* Checks each call against its own group. path is for errors. */
 assignment assignment_create(const char *path, trace_set traces, int ranks);
 
-/* Checks the calls that belong together against one another. */
+/* Checks the calls that belong together against one another, and lets each take from the others what it lacks. */
 void assignment_match(assignment *self);
 
 /* Finds deadlocks, and adds waits for the calls that have none. With one_at_a_time they follow every call at once. */

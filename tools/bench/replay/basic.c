@@ -141,6 +141,7 @@ static void read_entry(location at, const json_t *entry, uint32_t *waited) {
 void read_basic_trace(scanner *scanner, trace *trace) {
   uint32_t waited = 0;
   trace->is_basic = true;
+  trace->entry_word = "entry";
   while (scanner_has_item(scanner, ']', !scanner->entry)) {
     scanner->entry++;
     json_t *entry = scanner_value(scanner, JSON_REJECT_DUPLICATES);

@@ -1,58 +1,27 @@
-/* Reads a PyTorch execution trace: puts its nodes in order, joins operators with their records, and finds the groups.
- */
-#include "bench/replay/node.h"
-#include "bench/replay/readers.h"
+/* Puts the nodes of one of PyTorch's traces in order, joins operators with their records, and finds the groups. */
+#include "bench/replay/execution.h"
 
 #include <math.h>
 #include <string.h>
 
-/* An operator, a record and a wait for each call. */
-enum { MOST_NODES = 3 * MOST_CALLS };
-
-typedef struct execution {
-  trace *trace;
-  ARRAY(node) nodes;
-  group_notes notes;
-} execution;
-
-static void read_nodes(execution *self, scanner *scanner) {
-  if (!scanner_take(scanner, '['))
-    scanner_fail(scanner, "\"nodes\" must be a list");
-  while (scanner_has_item(scanner, ']', !scanner->entry)) {
-    scanner->entry++;
-    json_t *value = scanner_value(scanner, JSON_ALLOW_NUL);
-    const json_t *id = json_object_get(value, "id");
-    if (!json_is_number(id) || fabs(json_number_value(id)) > 0x1p53)
-      scanner_fail(scanner, "a node must be an object with a number as its id");
-    location at = {self->trace, (long long)json_number_value(id)};
-    node node = node_read(at, value, &self->notes);
-    if (self->nodes.count == MOST_NODES)
-      fail_at(at, "the traces may have at most %d calls", MOST_CALLS);
-    if (node.role != NODE_OTHER)
-      APPEND(self->nodes, node);
-    json_decref(value);
-  }
-  scanner->entry = 0;
+execution execution_create(trace *trace) {
+  return (execution){.trace = trace, .notes = {built(json_object()), built(json_object())}};
 }
 
-static void read_document(execution *self, scanner *scanner) {
-  bool has_nodes = false;
-  for (bool is_first = true; scanner_has_item(scanner, '}', is_first); is_first = false) {
-    json_t *key = scanner_value(scanner, 0);
-    if (!json_is_string(key) || !scanner_take(scanner, ':'))
-      scanner_fail(scanner, "bad JSON: a key and ':' expected");
-    if (!strcmp(json_string_value(key), "traceEvents"))
-      scanner_fail(scanner, "this is a profiler's timeline; record an execution trace with ExecutionTraceObserver");
-    if (strcmp(json_string_value(key), "nodes")) {
-      json_decref(scanner_value(scanner, 0));
-    } else {
-      read_nodes(self, scanner);
-      has_nodes = true;
-    }
-    json_decref(key);
+void execution_add(execution *self, node node) {
+  if (self->nodes.count == MOST_NODES)
+    fail_at((location){self->trace, node.call.entry}, "the traces may have at most %d calls", MOST_CALLS);
+  if (node.role != NODE_OTHER)
+    APPEND(self->nodes, node);
+}
+
+void execution_read_nodes(execution *self, scanner *scanner) {
+  for (json_t *value; (value = scanner_entry_with(scanner, communication_words)); json_decref(value)) {
+    const json_t *id = json_object_get(value, "id");
+    if (!json_is_number(id) || fabs(json_number_value(id)) > (double)MOST_EXACT)
+      scanner_fail(scanner, "a node must be an object with a number as its id");
+    execution_add(self, node_read((location){self->trace, (long long)json_number_value(id)}, value, &self->notes));
   }
-  if (!has_nodes)
-    scanner_fail(scanner, "this is no trace: an execution trace has \"nodes\", and a basic trace is a list");
 }
 
 static int compare_ids(const void *left, const void *right) {
@@ -77,12 +46,14 @@ static void join_records(execution *self) {
       continue;
     }
     int group = record->call.group;
-    if (!record->has_call)
-      record->call = parent->call;
-    record->has_call = true;
-    record->call.group = group;
-    record->call.peer = parent->call.peer;
-    record->call.tag = parent->call.tag;
+    if (parent->has_call) {
+      if (!record->has_call)
+        record->call = parent->call;
+      record->has_call = true;
+      record->call.group = group;
+      record->call.peer = parent->call.peer;
+      record->call.tag = parent->call.tag;
+    }
     if (parent->manner != MANNER_UNKNOWN)
       record->manner = parent->manner;
     parent->role = NODE_OTHER;
@@ -123,7 +94,7 @@ static void find_members(const execution *self, location at, int number, bool is
     for (size_t i = 0; i < size; i++)
       trace_add_member(at, number, first + i * stride);
   } else if (!is_only_group) {
-    fail_at(at, "the trace does not say which ranks are in group \"%s\"; make groups before the observer starts",
+    fail_at(at, "the trace does not say which ranks are in group \"%s\"; make groups before the recording starts",
             group->name);
   }
 }
@@ -162,13 +133,19 @@ static void note_calls(const execution *self) {
   int unnamed = ANY_GROUP;
   for (size_t i = 0; i < self->nodes.count; i++) {
     node *node = &self->nodes.at[i];
-    location at = {self->trace, node->id};
+    location at = {self->trace, node->call.entry};
     if (node->role == NODE_WAIT)
       trace_await(self->trace, node->call.group, request_of(node).text);
     if (node->role == NODE_WAIT || node->role == NODE_OTHER)
       continue;
+    if (!node->has_call && node->role == NODE_OPERATOR)
+      fail_at(at, "the trace lacks the sizes of this %s; profile with record_shapes=True, or record an execution trace",
+              call_forms[node->call.kind].name);
     if (!node->has_call)
       fail_at(at, "record_param_comms names no call that can be replayed, or lacks its tensors");
+    if (is_message(node->call.kind) && node->call.peer == NO_RANK)
+      fail_at(at, "the trace lacks the peer of this %s; profile with record_shapes=True",
+              call_forms[node->call.kind].name);
     if (node->role == NODE_OPERATOR) {
       unnamed = unnamed == ANY_GROUP ? group_of_operators(self, at) : unnamed;
       node->call.group = unnamed;
@@ -184,16 +161,14 @@ static void note_calls(const execution *self) {
   }
 }
 
-void read_execution_trace(scanner *scanner, trace *trace) {
-  execution self = {.trace = trace, .notes = {built(json_object()), built(json_object())}};
-  read_document(&self, scanner);
+void execution_finish(execution *self) {
   /* A node gets its id when it starts, and is written when it ends. */
-  if (self.nodes.count)
-    qsort(self.nodes.at, self.nodes.count, sizeof *self.nodes.at, compare_ids);
-  join_records(&self);
-  note_calls(&self);
-  rename_groups(&self);
-  free(self.nodes.at);
-  json_decref(self.notes.listed);
-  json_decref(self.notes.spaced);
+  if (self->nodes.count)
+    qsort(self->nodes.at, self->nodes.count, sizeof *self->nodes.at, compare_ids);
+  join_records(self);
+  note_calls(self);
+  rename_groups(self);
+  free(self->nodes.at);
+  json_decref(self->notes.listed);
+  json_decref(self->notes.spaced);
 }

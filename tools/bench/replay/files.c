@@ -18,7 +18,8 @@ static bool ends_with(const char *name, const char *ending) {
 /* The number after "rank", or else the last one; NO_RANK for a file that is no rank's trace. */
 static int rank_in_name(const char *path) {
   const char *name = basename(path), *digits = NULL;
-  if (*name == '.' || !(ends_with(name, ".json") || ends_with(name, ".json.gz")))
+  if (*name == '.' ||
+      !(ends_with(name, ".json") || ends_with(name, ".json.gz") || ends_with(name, ".et") || ends_with(name, ".et.gz")))
     return NO_RANK;
   for (const char *each = name; *each; each++)
     if (isdigit((unsigned char)*each) && (each == name || !isdigit((unsigned char)each[-1])))
@@ -37,24 +38,21 @@ typedef struct reading {
   size_t calls, splits, members;
 } reading;
 
+static void check_limits(const reading *self, const char *file) {
+  if (self->calls > MOST_CALLS || self->splits > MOST_SPLITS || self->members > MOST_MEMBERS)
+    fail("%s: the traces together may have at most %d calls, %d splits and %d members of groups", file, MOST_CALLS,
+         MOST_SPLITS, MOST_MEMBERS);
+}
+
 static void read_one(reading *self, source *source, const char *file) {
   trace trace = trace_create(file);
   trace.rank = rank_in_name(file);
-  scanner scanner = scanner_open(source, file);
-  if (scanner_take(&scanner, '['))
-    read_basic_trace(&scanner, &trace);
-  else if (scanner_take(&scanner, '{'))
-    read_execution_trace(&scanner, &trace);
-  else
-    scanner_fail(&scanner, "this is no trace: it must start with [ or {, and may be packed only by gzip and tar");
-  scanner_close(&scanner);
+  read_trace(source, &trace);
   json_object_clear(trace.requests);
   self->calls += trace.entries.count;
   self->splits += trace.splits.count;
   self->members += trace.members;
-  if (self->calls > MOST_CALLS || self->splits > MOST_SPLITS || self->members > MOST_MEMBERS)
-    fail("%s: the traces together may have at most %d calls, %d splits and %d members of groups", file, MOST_CALLS,
-         MOST_SPLITS, MOST_MEMBERS);
+  check_limits(self, file);
   APPEND(self->traces, trace);
 }
 
@@ -136,18 +134,52 @@ static int compare_ranks(const void *left, const void *right) {
   return one->rank == other->rank ? strcmp(one->file, other->file) : one->rank - other->rank;
 }
 
+/* For each name of an unlisted group, the ranks whose traces have it. */
+static json_t *callers_of_groups(trace_set traces) {
+  json_t *callers = built(json_object());
+  for (size_t rank = 0; rank < traces.count; rank++)
+    for (size_t i = 0; i < traces.at[rank].groups.count; i++) {
+      const trace_group *group = &traces.at[rank].groups.at[i];
+      if (!group->is_unlisted)
+        continue;
+      if (!json_object_get(callers, group->name))
+        set_json(callers, group->name, json_array());
+      append_json(json_object_get(callers, group->name), json_integer((json_int_t)rank));
+    }
+  return callers;
+}
+
+static void list_members(reading *self) {
+  json_t *callers = callers_of_groups(self->traces);
+  if (self->traces.count == 1 && json_object_size(callers) && self->traces.at->groups.count > 1)
+    fail("%s has several groups, and does not say which ranks are in them; give a folder with a trace for each rank",
+         self->traces.at->file);
+  for (trace *each = self->traces.at; each < self->traces.at + self->traces.count; each++)
+    for (size_t i = 0; i < each->groups.count; i++) {
+      const json_t *ranks = json_object_get(callers, each->groups.at[i].name);
+      if (!each->groups.at[i].is_unlisted || json_array_size(ranks) == self->traces.count)
+        continue;
+      trace_add_members((location){each, 0}, (int)i, ranks);
+      self->members += json_array_size(ranks);
+      check_limits(self, each->file);
+    }
+  json_decref(callers);
+}
+
 trace_set read_traces(const char *path) {
   reading self = {0};
   (is_folder(path) ? read_folder : read_file)(&self, path);
   trace *traces = self.traces.at;
   if (!self.traces.count)
-    fail("%s holds no file with a rank's number, such as 0.json or rank-0.json.gz; name the trace's own file", path);
+    fail("%s holds no file with a rank's number, such as 0.json, rank-0.json.gz or job.0.et; name the trace's own file",
+         path);
   qsort(traces, self.traces.count, sizeof *traces, compare_ranks);
   for (int i = 1; i < (int)self.traces.count; i++)
     if (traces[i].rank == traces[i - 1].rank)
-      fail("%s and %s are both named for rank %d", traces[i - 1].file, traces[i].file, traces[i].rank);
+      fail("%s and %s are both traces of rank %d", traces[i - 1].file, traces[i].file, traces[i].rank);
   for (int i = 0; self.traces.count > 1 && i < (int)self.traces.count; i++)
     if (traces[i].rank != i)
       fail("%s holds no trace of rank %d, though %s is that of rank %d", path, i, traces[i].file, traces[i].rank);
+  list_members(&self);
   return self.traces;
 }

@@ -67,9 +67,48 @@ static void compare_blocks(const assignment *self, rank_call sender, rank_call r
              says("expects %zu", taken));
 }
 
-static void match_calls(const assignment *self, const sequence *sequence, size_t index, uint32_t match_id) {
+static void complete_dtypes(const assignment *self, const sequence *sequence, size_t index) {
+  rank_call typed = rank_call_of(self, &sequence->members[0], index);
+  for (int i = 1; typed.call->lacks_dtype && i < sequence->member_count; i++)
+    typed = rank_call_of(self, &sequence->members[i], index);
+  if (typed.call->lacks_dtype)
+    fail_at(location_of(typed.rank_trace, typed.call),
+            "no rank's trace gives the type of this %s; record an execution trace", name_of(typed));
+  for (int i = 0; i < sequence->member_count; i++) {
+    traced_call *call = rank_call_of(self, &sequence->members[i], index).call;
+    call->dtype = call->lacks_dtype ? typed.call->dtype : call->dtype;
+  }
+}
+
+/* Where a trace lacks a list with a block for each rank, every rank's own block tells its place in the list. */
+static void complete_splits(assignment *self, const sequence *sequence, size_t index) {
+  const traced_call *first = rank_call_of(self, &sequence->members[0], index).call;
+  const unsigned *forms = call_forms[first->kind].sides;
+  int list = forms[INPUT] & SIDE_PER_RANK ? INPUT : OUTPUT, block = !list;
+  bool differ = false;
+  for (int i = 0; forms[list] & ~forms[block] & SIDE_PER_RANK && i < sequence->member_count; i++)
+    differ |= rank_call_of(self, &sequence->members[i], index).call->sides[block].count != first->sides[block].count;
+  for (int i = 0; differ && i < sequence->member_count; i++) {
+    rank_call each = rank_call_of(self, &sequence->members[i], index);
+    script *script = each.rank_trace->script;
+    if (!each.call->lacks_count[list] || !script_has_side(script, each.call, list))
+      continue;
+    self->splits += (size_t)sequence->member_count;
+    if (self->splits > MOST_SPLITS)
+      fail_at(location_of(each.rank_trace, each.call), "all ranks together may have at most %d splits", MOST_SPLITS);
+    each.call->sides[list] = (extent){0, (uint32_t)script->splits.count, (uint32_t)sequence->member_count};
+    for (int j = 0; j < sequence->member_count; j++) {
+      APPEND(script->splits, rank_call_of(self, &sequence->members[j], index).call->sides[block].count);
+      each.call->sides[list].count += script->splits.at[script->splits.count - 1];
+    }
+  }
+}
+
+static void match_calls(assignment *self, const sequence *sequence, size_t index, uint32_t match_id) {
   rank_call first = rank_call_of(self, &sequence->members[0], index);
   bool uneven = false;
+  complete_dtypes(self, sequence, index);
+  complete_splits(self, sequence, index);
   for (int i = 0; i < sequence->member_count; i++) {
     rank_call each = rank_call_of(self, &sequence->members[i], index);
     compare_calls(self, first, each);

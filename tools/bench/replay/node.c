@@ -5,8 +5,6 @@
 #include <limits.h>
 #include <string.h>
 
-#define MOST_EXACT ((size_t)1 << 53)
-
 typedef struct argument {
   const json_t *value;
   const char *type;
@@ -65,18 +63,6 @@ static plait_dtype dtype_of(location at, call_kind kind, const char *type, const
   return PLAIT_U8;
 }
 
-/* PyTorch's splits count rows. */
-static void add_row_splits(location at, extent *extent, const json_t *splits) {
-  size_t rows = 0;
-  for (size_t i = 0; i < json_array_size(splits); i++)
-    rows += whole_number_at(at, json_array_get(splits, i), "a split", MOST_BUFFER_BYTES);
-  if (rows ? extent->count % rows : extent->count)
-    fail_at(at, "splits of %zu rows in all do not fit a tensor of %zu elements", rows, extent->count);
-  for (size_t i = 0; i < json_array_size(splits); i++)
-    trace_add_split(at, extent,
-                    (size_t)json_number_value(json_array_get(splits, i)) * (rows ? extent->count / rows : 0));
-}
-
 typedef struct operands {
   argument tensors[SIDES];
   const json_t *splits[SIDES];
@@ -104,16 +90,16 @@ static void read_sides(location at, traced_call *call, const operands *operands)
         for (size_t i = 0; i < found[side].bytes.count; i++)
           trace_add_split(at, extent, found[side].bytes.at[i] / element);
       else if (call->kind == CALL_ALLTOALL && json_array_size(operands->splits[side]))
-        add_row_splits(at, extent, operands->splits[side]);
+        trace_add_row_splits(at, extent, operands->splits[side]);
     }
     free(found[side].bytes.at);
   }
 }
 
-static node_manner manner_of(const json_t *asynchronous) {
-  if (!json_is_boolean(asynchronous))
+node_manner manner_of(const json_t *asynchronous) {
+  if (!json_is_boolean(asynchronous) && !json_is_number(asynchronous))
     return MANNER_UNKNOWN;
-  return json_is_true(asynchronous) ? MANNER_ASYNCHRONOUS : MANNER_BLOCKING;
+  return json_is_true(asynchronous) || json_number_value(asynchronous) > 0 ? MANNER_ASYNCHRONOUS : MANNER_BLOCKING;
 }
 
 static const char *schema_of(const json_t *node) {
@@ -141,9 +127,7 @@ static bool next_parameter(const char **schema, identifier *name) {
   return true;
 }
 
-static bool starts_with(const char *text, const char *start) { return !strncmp(text, start, strlen(start)); }
-
-static noreturn void fail_for_any_source(location at) {
+void fail_for_any_source(location at) {
   fail_at(at, "a receive from any rank cannot be replayed, since the trace does not say who sent");
 }
 
@@ -185,16 +169,14 @@ static void read_operator(location at, const json_t *value, const char *name, no
 /* After the tensors, if it has any. The last four came with later versions. */
 enum { SEQUENCE, GROUP, PEER, NAME, IN_SPLITS, OUT_SPLITS, FIRST_RANK, RANK_STRIDE, GROUP_SIZE, ASYNCHRONOUS };
 
-static void note_spacing(const json_t *value, size_t first, const json_t *group, const char *name, group_notes *notes) {
-  const char *purpose = json_string_value(json_array_get(group, 1));
-  double start = json_number_value(input_at(value, first + FIRST_RANK));
-  double stride = json_number_value(input_at(value, first + RANK_STRIDE));
-  double size = json_number_value(input_at(value, first + GROUP_SIZE));
+void note_group(group_notes *notes, const char *name, const char *purpose, const json_t *const spacing[3]) {
+  double start = json_number_value(spacing[0]), stride = json_number_value(spacing[1]);
+  double size = json_number_value(spacing[2]);
   if (json_object_get(notes->listed, name))
     return;
   if (purpose && !strcmp(purpose, "default_pg"))
     set_json(notes->listed, name, json_pack("{s:[], s:f}", "ranks", "group_size", size));
-  else if (size >= 1 && start >= 0 && (stride > 0 || size == 1) && !json_object_get(notes->spaced, name))
+  else if (size >= 1 && spacing[0] && start >= 0 && (stride > 0 || size == 1) && !json_object_get(notes->spaced, name))
     set_json(notes->spaced, name, json_pack("[f, f, f]", start, stride, size));
 }
 
@@ -217,7 +199,9 @@ static void read_record(location at, const json_t *value, node *self, group_note
     self->call.group = trace_group_named(at, group_name.text);
   if (self->role == NODE_WAIT)
     return;
-  note_spacing(value, first, group, group_name.text, notes);
+  note_group(notes, group_name.text, json_string_value(json_array_get(group, 1)),
+             (const json_t *[]){input_at(value, first + FIRST_RANK), input_at(value, first + RANK_STRIDE),
+                                input_at(value, first + GROUP_SIZE)});
 
   operands operands = {.tensors = {argument_at(value, INPUT, 0), argument_at(value, OUTPUT, 0)},
                        .splits = {input_at(value, first + IN_SPLITS), input_at(value, first + OUT_SPLITS)}};
@@ -251,10 +235,12 @@ static void read_group_list(location at, const json_t *value, group_notes *notes
   json_decref(groups);
 }
 
+const char *const communication_words[] = {"c10d::", "record_param_comms", "process_group:init", NULL};
+
 node node_read(location at, const json_t *value, group_notes *notes) {
   const char *name = json_string_value(json_object_get(value, "name"));
   const json_t *parent = json_object_get(value, json_object_get(value, "parent") ? "parent" : "ctrl_deps");
-  node self = {.id = at.entry, .call.group = ANY_GROUP};
+  node self = {.id = at.entry, .call = {.group = ANY_GROUP, .entry = at.entry}};
   if (!name)
     fail_at(at, "the node has no name");
   if (starts_with(name, "c10d::"))
@@ -263,6 +249,6 @@ node node_read(location at, const json_t *value, group_notes *notes) {
     read_record(at, value, &self, notes);
   else if (strstr(name, "process_group:init"))
     read_group_list(at, value, notes);
-  self.parent = json_is_number(parent) ? (long long)whole_number_at(at, parent, "the parent", MOST_EXACT) : -1;
+  self.parent = json_is_number(parent) ? (long long)whole_number_at(at, parent, "the parent", MOST_EXACT) : NO_PARENT;
   return self;
 }

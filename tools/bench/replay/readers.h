@@ -5,9 +5,14 @@
 #include "bench/replay/scanner.h"
 #include "bench/replay/trace.h"
 
-/* Each starts after the file's opening bracket. */
+/* Tells the format from the content. */
+void read_trace(source *source, trace *trace);
+
+/* It starts after the file's opening bracket. */
 void read_basic_trace(scanner *scanner, trace *trace);
-void read_execution_trace(scanner *scanner, trace *trace);
+
+/* False if the file does not start as Chakra's do. */
+bool read_chakra_trace(scanner *scanner, trace *trace);
 
 typedef ARRAY(trace) trace_set;
 

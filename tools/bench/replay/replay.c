@@ -156,7 +156,7 @@ static void run(const request *request, plait_group *world, report *report) {
 
 const mode replay_mode = {
     .name = "replay",
-    .summary = "the calls of a PyTorch execution trace, or of a basic trace of PARAM's",
+    .summary = "the calls of a trace from PyTorch, Chakra or PARAM",
     .tables = {&replay_flags},
     .takes_operands = true,
     .prepare = prepare,

@@ -1,6 +1,7 @@
 /* Keeps a window on the file in which any entry fits, and lets Jansson parse one value of it at a time. */
 #include "bench/replay/scanner.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,8 +25,10 @@ static void fill(scanner *self) {
 }
 
 static void pass(scanner *self, size_t bytes) {
-  for (; bytes; bytes--)
-    self->line += self->window[self->start++] == '\n';
+  const char *end = self->window + self->start + bytes;
+  for (const char *each = end - bytes; (each = memchr(each, '\n', (size_t)(end - each))); each++)
+    self->line++;
+  self->start += bytes;
 }
 
 /* The next character that is not a space, or EOF. */
@@ -41,16 +44,18 @@ static int peek(scanner *self) {
 }
 
 void scanner_fail(const scanner *self, const char *format, ...) {
-  char entry[32] = "", reason[512];
+  char entry[32] = "", line[32] = "", reason[512];
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(reason, sizeof reason, format, arguments);
   va_end(arguments);
   if (self->entry)
     snprintf(entry, sizeof entry, ", entry %lld", self->entry);
+  if (!self->is_binary)
+    snprintf(line, sizeof line, ", line %lld", self->line);
   /* Damage to the compressed data shows as bad JSON before zlib reports it. */
   const char *fault = source_fault(self->source);
-  fail("%s%s, line %lld: %s", self->file, entry, self->line, fault ? fault : reason);
+  fail("%s%s%s: %s", self->file, entry, line, fault ? fault : reason);
 }
 
 static bool starts_with(const scanner *self, const char *bytes) {
@@ -66,12 +71,16 @@ scanner scanner_open(source *source, const char *file) {
     scanner_fail(&self, "the file is in UTF-16; save it as UTF-8");
   if (starts_with(&self, "\x1f\x8b"))
     scanner_fail(&self, "the file is packed twice; unpack the outer one with tar -xf or gunzip");
-  if (peek(&self) == EOF)
+  for (size_t i = 0; i < MIN(self.end, 64); i++)
+    self.is_binary |= iscntrl((unsigned char)self.window[i]) && !isspace((unsigned char)self.window[i]);
+  if (!self.is_binary && peek(&self) == EOF)
     scanner_fail(&self, "the file is empty");
   return self;
 }
 
 void scanner_close(scanner *self) {
+  if (self->is_binary && unread(self))
+    scanner_fail(self, "the trace is cut off, or the entry is longer than the limit of %d MiB", MOST_ENTRY_MIB);
   if (peek(self) != EOF)
     scanner_fail(self, "more text follows the end of the trace");
   free(self->window);
@@ -112,4 +121,55 @@ json_t *scanner_value(scanner *self, size_t jansson_flags) {
   bool is_cut_off = json_error_code(&error) == json_error_premature_end_of_input ||
                     (used_all && !strchr("]}", self->window[self->start - 1]));
   scanner_fail(self, "%s: %s", is_cut_off ? "the trace is cut off" : "bad JSON", error.text);
+}
+
+/* Of the object that comes next, by its braces alone; 0 if it does not end within an entry's size. */
+static size_t object_length(const scanner *self) {
+  const char *text = self->window + self->start;
+  size_t most = MIN(unread(self), MOST_ENTRY_BYTES), depth = 0;
+  for (size_t i = 0; i < most; i++) {
+    if (text[i] == '"')
+      for (i++; i < most && text[i] != '"'; i++)
+        i += text[i] == '\\';
+    else if (text[i] == '{')
+      depth++;
+    else if (text[i] == '}' && !--depth)
+      return i + 1;
+  }
+  return 0;
+}
+
+/* Nearly all of a trace is computation, which need not be parsed. Damage there hides no call: whatever stretch holds
+ * one of the words goes to Jansson. */
+json_t *scanner_entry_with(scanner *self, const char *const *words) {
+  while (scanner_has_item(self, ']', !self->entry)) {
+    self->entry++;
+    size_t length = peek(self) == '{' ? object_length(self) : 0;
+    const char *const *word = words;
+    while (length && *word && !memmem(self->window + self->start, length, *word, strlen(*word)))
+      word++;
+    if (*word)
+      return scanner_value(self, JSON_ALLOW_NUL);
+    pass(self, length);
+  }
+  self->entry = 0;
+  return NULL;
+}
+
+const uint8_t *scanner_message(scanner *self, size_t *length) {
+  enum { MOST_PREFIX_BYTES = 4 };
+  fill(self);
+  const uint8_t *bytes = (const uint8_t *)self->window + self->start;
+  *length = 0;
+  /* The length has seven bits in each byte, the lowest first, and the eighth says that more follow. */
+  for (size_t i = 0; i < MIN(unread(self), MOST_PREFIX_BYTES); i++) {
+    *length |= (size_t)(bytes[i] & 0x7f) << 7 * i;
+    if (bytes[i] & 0x80)
+      continue;
+    if (i + 1 + *length > MIN(unread(self), MOST_ENTRY_BYTES))
+      break;
+    self->start += i + 1 + *length;
+    return bytes + i + 1;
+  }
+  return NULL;
 }

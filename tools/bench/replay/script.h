@@ -51,6 +51,8 @@ typedef struct traced_call {
   int tag;
   bool awaited; /* by the trace */
   bool uneven;  /* on any rank */
+  /* What the trace does not give. The group's size and the other ranks' calls then tell. */
+  bool lacks_dtype, lacks_count[SIDES];
   extent sides[SIDES];
   long long entry;   /* its number in the file */
   uint32_t match_id; /* shared by the calls that belong together, and by no others */

@@ -9,6 +9,7 @@
 
 trace trace_create(const char *file) {
   return (trace){.file = memcpy(allocate(strlen(file) + 1, 1), file, strlen(file)),
+                 .entry_word = "node",
                  .group_numbers = built(json_object()),
                  .requests = built(json_object())};
 }
@@ -27,7 +28,7 @@ void trace_destroy(trace *self) {
 
 label label_of(const trace *trace, long long entry) {
   label self;
-  snprintf(self.text, sizeof self.text, "%.1100s, %s %lld", trace->file, trace->is_basic ? "entry" : "node", entry);
+  snprintf(self.text, sizeof self.text, "%.1100s, %s %lld", trace->file, trace->entry_word, entry);
   return self;
 }
 
@@ -112,7 +113,7 @@ bool kind_named(const char *name, call_kind *kind, bool *coalesced) {
   return false;
 }
 
-/* Besides those that flags take: the C++ names that compilers give PyTorch. */
+/* Besides those that flags take: PyTorch's own names, and the C++ names that compilers give it. */
 static const struct {
   const char *name;
   plait_dtype dtype;
@@ -121,7 +122,7 @@ static const struct {
     {"signed char", PLAIT_I8},        {"unsigned char", PLAIT_U8},       {"short int", PLAIT_I16},
     {"unsigned short", PLAIT_U16},    {"short unsigned int", PLAIT_U16}, {"unsigned int", PLAIT_U32},
     {"long int", PLAIT_I64},          {"long long", PLAIT_I64},          {"unsigned long", PLAIT_U64},
-    {"long unsigned int", PLAIT_U64},
+    {"long unsigned int", PLAIT_U64}, {"ComplexFloat", PLAIT_C64},       {"ComplexDouble", PLAIT_C128},
 };
 
 bool traced_dtype_named(const char *name, plait_dtype *dtype) {
@@ -170,6 +171,17 @@ void trace_add_split(location at, extent *extent, size_t count) {
   if (!extent->split_count++)
     extent->first_split = (uint32_t)at.trace->splits.count;
   APPEND(at.trace->splits, count);
+}
+
+void trace_add_row_splits(location at, extent *extent, const json_t *splits) {
+  size_t rows = 0;
+  for (size_t i = 0; i < json_array_size(splits); i++)
+    rows += whole_number_at(at, json_array_get(splits, i), "a split", MOST_BUFFER_BYTES);
+  if (rows ? extent->count % rows : extent->count)
+    fail_at(at, "splits of %zu rows in all do not fit a tensor of %zu elements", rows, extent->count);
+  for (size_t i = 0; i < json_array_size(splits); i++)
+    trace_add_split(at, extent,
+                    (size_t)json_number_value(json_array_get(splits, i)) * (rows ? extent->count / rows : 0));
 }
 
 uint32_t trace_start(location at, trace_entry entry) {

@@ -5,6 +5,8 @@
 #include "bench/replay/script.h"
 #include "cli/json.h"
 
+#include <string.h>
+
 /* The first three limits hold for all ranks together. */
 enum {
   MOST_CALLS = 4000000,
@@ -14,6 +16,7 @@ enum {
   MOST_RANKS = 1 << 20
 };
 #define MOST_BUFFER_BYTES ((size_t)1 << 40)
+#define MOST_EXACT ((size_t)1 << 53) /* in a double */
 
 enum { NO_RANK = -1, ANY_GROUP = -1 };
 
@@ -22,11 +25,14 @@ static inline void set_json(json_t *object, const char *key, json_t *value) {
   built(json_object_set_new_nocheck(object, key, value) ? NULL : object);
 }
 
+static inline bool starts_with(const char *text, const char *start) { return !strncmp(text, start, strlen(start)); }
+
 typedef struct trace_group {
   char name[GROUP_NAME_ROOM];
   ARRAY(int) members; /* none for all ranks */
   int size;           /* 0 if the trace does not say */
   long long sized_at; /* the entry of a basic trace that first says it */
+  bool is_unlisted;   /* its members are the ranks whose traces name it */
 } trace_group;
 
 typedef struct trace_entry {
@@ -36,7 +42,8 @@ typedef struct trace_entry {
 
 typedef struct trace {
   char *file;
-  int rank; /* by the file's name */
+  int rank;               /* as the trace says, or else its file's name */
+  const char *entry_word; /* "entry", "node" or "event" */
   /* PARAM's format names roots and peers by their rank in the job, and one file may describe all ranks. PyTorch's
    * counts within the group, and knows only one rank's groups. */
   bool is_basic;
@@ -90,7 +97,9 @@ int trace_group_named(location at, const char *name);
 void trace_add_member(location at, int group, size_t rank);
 void trace_add_members(location at, int group, const json_t *ranks);
 
+/* The second takes a JSON list of PyTorch's splits, which count rows, for an extent that has its count. */
 void trace_add_split(location at, extent *extent, size_t count);
+void trace_add_row_splits(location at, extent *extent, const json_t *splits);
 
 /* Notes the start of a call, and gives its number. */
 uint32_t trace_start(location at, trace_entry entry);
