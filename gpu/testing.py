@@ -105,7 +105,8 @@ def torch_steps(session: Session) -> Iterator[Step]:
     folder = ROOT / "tests/torch"
     environment = LOG | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PLAIT_TEST_BUILD": str(TEST_BUILD)}
     # Without a GPU the tests would take the stand-in, and pass.
-    check = "import devices; devices.build()" if session.stand_in else "import torch; torch.ones(1, device='cuda')"
+    build = "import sys; sys.path.append('../support'); import devices; devices.build()"
+    check = build if session.stand_in else "import torch; torch.ones(1, device='cuda')"
     if not session.passes(
         Step("torch", "PyTorch's device", [sys.executable, "-c", check], 2 * LIMIT, environment, folder)
     ):

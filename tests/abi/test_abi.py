@@ -3,11 +3,10 @@
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from command import REPOSITORY
 
-REPOSITORY = Path(__file__).resolve().parents[2]
 NEW_FUNCTION = ("info.h", "#endif", "PLAIT_API int plait_novelty(void);\n#endif")
 NEW_NODE = ("../../src/plait.map", "local: *;\n};", "local: *;\n};\nPLAIT_1.99 { global: plait_novelty; } PLAIT_1.0;")
 

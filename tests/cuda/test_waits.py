@@ -14,9 +14,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from command import BUILD, REPOSITORY
 
-REPOSITORY = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("PLAIT_TEST_BUILD", REPOSITORY / "build")).resolve()
 LIBRARY = BUILD / "lib" / "libplait.so"
 
 # Every call of the driver is marked. Its waits are told from the others by their names.

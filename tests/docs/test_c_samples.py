@@ -5,7 +5,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from manual import BUILD, REPOSITORY, find, output, samples_in
+from command import BUILD, REPOSITORY
+from manual import find, output, samples_in
 
 FRAMES = Path(__file__).parent / "frames"
 HOLE = re.compile(r"^ *SAMPLE\(([\w-]+), (\w+)\)$", re.MULTILINE)

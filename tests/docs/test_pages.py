@@ -4,7 +4,8 @@ import json
 import re
 
 import pytest
-from manual import BUILD, FENCE, PAGES, REPOSITORY, SAMPLES, find, output, samples_in
+from command import BUILD, REPOSITORY
+from manual import FENCE, PAGES, SAMPLES, find, output, samples_in
 
 OUTPUT = ("", "text")
 

@@ -7,7 +7,8 @@ import sys
 import tarfile
 
 import pytest
-from manual import BUILD, REPOSITORY, find, output, samples_in
+from command import BUILD, REPOSITORY
+from manual import find, output, samples_in
 
 SHELL = samples_in("sh", "console")
 MPICH = 'mpiexec() { mpiexec.mpich "$@"; }\n'

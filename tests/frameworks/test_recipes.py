@@ -6,13 +6,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from command import PLAIT
 
 TESTS = Path(__file__).resolve().parents[1]
-PLAIT = Path(os.environ.get("PLAIT_TEST_BUILD", TESTS.parent / "build")) / "bin/plait"
 
 
 def run(recipe, *arguments, **variables):
-    folders = [TESTS / "docs", TESTS / "torch/workloads", *filter(None, [os.environ.get("PYTHONPATH")])]
+    folders = [TESTS / name for name in ("docs", "support", "torch/workloads")]
+    folders += filter(None, [os.environ.get("PYTHONPATH")])
     variables |= {"PYTHONPATH": os.pathsep.join(map(str, folders)), "HF_HUB_OFFLINE": "1", "GLOO_SOCKET_IFNAME": "lo"}
     command = [PLAIT, "run", "-n", "2", sys.executable, TESTS / "frameworks/recipes.py", recipe, *arguments]
     result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=600)

@@ -8,9 +8,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from command import BUILD, REPOSITORY
 
-REPOSITORY = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("PLAIT_TEST_BUILD", REPOSITORY / "build")).resolve()
 EXAMPLE = REPOSITORY / "examples/allreduce.c"
 HEADERS = sorted(str(file.relative_to(REPOSITORY / "include")) for file in (REPOSITORY / "include").rglob("*.h"))
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]

@@ -9,14 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from command import PLAIT
 
 TESTS = Path(__file__).resolve().parents[1]
-PLAIT = Path(os.environ.get("PLAIT_TEST_BUILD", TESTS.parent / "build")) / "bin/plait"
 PYTHON = os.environ.get("PLAIT_TEST_JAX_PYTHON", sys.executable)
 
 
 def start(launcher, *scenario, **variables):
-    folders = [TESTS / "docs", *filter(None, [os.environ.get("PYTHONPATH")])]
+    folders = [TESTS / "docs", TESTS / "support", *filter(None, [os.environ.get("PYTHONPATH")])]
     variables |= {"PYTHONPATH": os.pathsep.join(map(str, folders)), "JAX_PLATFORMS": "cpu"}
     command = [str(word) for word in (*launcher, PYTHON, TESTS / "jax/scenarios.py", *scenario)]
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

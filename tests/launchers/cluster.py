@@ -10,9 +10,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
-BUILD = Path(os.environ.get("PLAIT_TEST_BUILD", Path(__file__).resolve().parents[2] / "build")).resolve()
 PATIENCE = 90
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 

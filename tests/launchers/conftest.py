@@ -2,9 +2,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from command import BUILD
 
 pytest.register_assert_rewrite("cluster")
-from cluster import BUILD, Host, connect  # noqa: E402
+from cluster import Host, connect  # noqa: E402
 
 
 def compiled(name, tmp_path_factory):

@@ -3,7 +3,8 @@
 import sys
 
 import pytest
-from cluster import BUILD, check_job, failure, plain
+from cluster import check_job, failure, plain
+from command import BUILD
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--no-python"]
 

@@ -4,7 +4,8 @@ import re
 import subprocess
 
 import pytest
-from cluster import BUILD, PATIENCE, failure, plain
+from cluster import PATIENCE, failure, plain
+from command import BUILD
 
 SECRET = "correct-horse-battery"
 

@@ -1,10 +1,10 @@
 """srun, on a Slurm cluster of two hosts whose daemons and files belong to the test."""
 
 import os
-import time
 
 import pytest
 from cluster import PATIENCE, check_job, failure, peers
+from processes import wait_until
 
 CONFIGURATION = """
 ClusterName=test
@@ -30,13 +30,6 @@ PartitionName=all Nodes=a,b Default=YES OverSubscribe=FORCE
 """
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
 @pytest.fixture
 def srun(a, b, tmp_path_factory):
     folder = tmp_path_factory.mktemp("s")  # short, for the sockets in it
@@ -51,7 +44,7 @@ def srun(a, b, tmp_path_factory):
     a.start("sh", "-c", "exec /usr/sbin/slurmctld -D 2>/dev/null", **slurm)
     for host in a, b:
         host.start("sh", "-c", "exec /usr/sbin/slurmd -D 2>/dev/null", **slurm)
-    wait_until(lambda: a.run("sinfo", "--noheader", "--Node", "--format=%T", **slurm).split() == ["idle"] * 2)
+    wait_until(lambda: a.run("sinfo", "--noheader", "--Node", "--format=%T", **slurm).split() == ["idle"] * 2, PATIENCE)
     return lambda *words, **variables: a.start("srun", "--nodes=2", "--ntasks=3", *words, **slurm, **variables)
 
 

@@ -1,15 +1,14 @@
 """Starts ranks on hosts with the four plain variables, and tells them what to do."""
 
 import json
-import os
 import select
 import sys
 from pathlib import Path
 
+from command import BUILD
 from namespaces import PATIENCE
 
-REPOSITORY = Path(__file__).resolve().parents[2]
-LIBRARY = Path(os.environ.get("PLAIT_TEST_BUILD", REPOSITORY / "build")).resolve() / "lib/libplait.so"
+LIBRARY = BUILD / "lib/libplait.so"
 PORT = 29500
 
 

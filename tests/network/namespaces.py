@@ -9,6 +9,8 @@ import re
 import subprocess
 import time
 
+from command import environment
+
 PATIENCE = 60
 # Debian keeps nft and its like off an ordinary user's path.
 PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
@@ -145,10 +147,9 @@ class Cluster:
         return Host(self, self.hosts - 1, versions or [[4]])
 
     def start(self, *command, variables=None):
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PLAIT_")}
         process = subprocess.Popen(
             [str(word) for word in command],
-            env=inherited | {"PATH": PATH} | {name: str(value) for name, value in (variables or {}).items()},
+            env=environment(PATH=PATH) | {name: str(value) for name, value in (variables or {}).items()},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

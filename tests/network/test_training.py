@@ -5,7 +5,8 @@ import subprocess
 import sys
 
 import pytest
-from jobs import PORT, REPOSITORY
+from command import REPOSITORY
+from jobs import PORT
 
 SHAKESPEARE = REPOSITORY.parent / "shared/data/shakespeare.txt"
 TEXT = SHAKESPEARE if SHAKESPEARE.exists() else REPOSITORY / "docs/pytorch.md"

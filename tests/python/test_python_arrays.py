@@ -9,8 +9,9 @@ import sys
 import ml_dtypes
 import numpy as np
 import pytest
+from command import BUILD
 from numpy.testing import assert_array_equal
-from worlds import BUILD, assert_sum_works, on_world
+from worlds import assert_sum_works, on_world
 
 import plait
 

@@ -7,7 +7,9 @@ import signal
 
 import numpy as np
 import pytest
-from worlds import FORK, REPOSITORY, assert_sum_works, new_address, on_world, run_ranks
+from command import REPOSITORY
+from processes import FORK
+from worlds import assert_sum_works, new_address, on_world, run_ranks
 
 import plait
 from plait import _options

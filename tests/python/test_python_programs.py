@@ -9,7 +9,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from worlds import REPOSITORY, finish_script, plait_run, run_script, start_script
+from command import REPOSITORY
+from worlds import finish_script, plait_run, run_script, start_script
 
 import plait
 from plait import _core

@@ -11,16 +11,10 @@ import weakref
 
 import numpy as np
 import pytest
+from processes import wait_until
 from worlds import PATIENCE, assert_sum_works, on_world
 
 import plait
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE / 2
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
 
 
 @on_world(1)

@@ -2,23 +2,18 @@
 
 import functools
 import inspect
-import multiprocessing
-import multiprocessing.connection
-import os
-import signal
 import subprocess
 import sys
 import textwrap
-import time
 import uuid
 from pathlib import Path
 
+from command import PLAIT, environment
+from processes import assert_ranks_end, forked
+
 import plait
 
-REPOSITORY = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("PLAIT_TEST_BUILD", REPOSITORY / "build")).resolve()
 PATIENCE = 60  # seconds after which a test counts as hung
-FORK = multiprocessing.get_context("fork")
 
 
 def new_address():
@@ -27,27 +22,8 @@ def new_address():
 
 def run_ranks(body, size, killed=()):
     """Runs body(rank) in a process for each rank."""
-
-    def run(rank):
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        body(rank)
-
-    processes = [FORK.Process(target=run, args=(rank,), name=f"rank {rank}") for rank in range(size)]
-    for process in processes:
-        process.start()
-    try:
-        running = {process.sentinel: rank for rank, process in enumerate(processes)}
-        deadline = time.monotonic() + PATIENCE
-        while running:
-            ended = multiprocessing.connection.wait(running, deadline - time.monotonic())
-            assert ended, f"ranks {sorted(running.values())} hang"
-            for rank in map(running.pop, ended):
-                processes[rank].join()
-                assert processes[rank].exitcode == (-signal.SIGKILL if rank in killed else 0), f"rank {rank} failed"
-    finally:
-        for process in processes:
-            process.kill()
-            process.join()
+    with forked(body, size) as processes:
+        assert_ranks_end(processes, PATIENCE, killed)
 
 
 def on_world(size, hosts=1, killed=(), **options):
@@ -78,15 +54,14 @@ def assert_sum_works(group):
 
 
 def plait_run(size, *flags):
-    return [BUILD / "bin/plait", "run", "-n", str(size), *flags]
+    return [PLAIT, "run", "-n", str(size), *flags]
 
 
 def start_script(launcher, source, **variables):
     """source is a program's text, or its path."""
     program = [source] if isinstance(source, Path) else ["-c", textwrap.dedent(source)]
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PLAIT_")}
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    return subprocess.Popen([*launcher, sys.executable, *program], env=inherited | variables, text=True, **streams)
+    return subprocess.Popen([*launcher, sys.executable, *program], env=environment(**variables), text=True, **streams)
 
 
 def finish_script(process, status=0):

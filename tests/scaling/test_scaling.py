@@ -3,16 +3,14 @@
 import json
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
-
-BUILD = Path(os.environ.get("PLAIT_TEST_BUILD", Path(__file__).resolve().parents[2] / "build"))
+from command import BUILD, PLAIT
 
 
 def run(workload, count, hosts=1):
     """Rank 0's reading, with the steps of all ranks. They do not poll, so that waiting takes few steps."""
-    command = [BUILD / "bin/plait", "run", "-n", "3", "--hosts", str(hosts), BUILD / "bin/scaling_counted"]
+    command = [PLAIT, "run", "-n", "3", "--hosts", str(hosts), BUILD / "bin/scaling_counted"]
     environment = os.environ | {"PLAIT_SPIN": "0"}
     output = subprocess.check_output([*command, workload, str(count)], env=environment, text=True, timeout=120)
     lines = [json.loads(line) for line in output.splitlines()]

@@ -3,11 +3,11 @@
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from command import REPOSITORY
 
-SCRIPT = Path(__file__).resolve().parents[2] / "scripts/check_layers.py"
+SCRIPT = REPOSITORY / "scripts/check_layers.py"
 HEADERS = [
     "include/plait.h",
     "src/base/error.h",

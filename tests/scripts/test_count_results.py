@@ -2,11 +2,11 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from command import REPOSITORY
 
-SCRIPT = Path(__file__).resolve().parents[2] / "scripts/count_results.py"
+SCRIPT = REPOSITORY / "scripts/count_results.py"
 PASSED = "<testcase><system-out>failure</system-out></testcase>"
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from command import BUILD, PATIENCE, PLAIT, environment, output, plait
+from processes import wait_until
 
 IDLE = "while :; do sleep 0.05; done"
 
@@ -29,13 +30,6 @@ def state(pid):
 
 def alive(pid):
     return state(pid) not in (None, "Z", "X")
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.fixture

@@ -2,16 +2,15 @@
 
 import ctypes
 import functools
-import os
 import subprocess
 import types
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from command import BUILD
 
 HERE = Path(__file__).resolve().parent
-BUILD = Path(os.environ.get("PLAIT_TEST_BUILD", HERE.parents[1] / "build")).resolve()
 # Unlike is_available(), this does not start CUDA, which would not survive the forking of ranks.
 IS_REAL = torch.cuda.device_count() > 0
 DEVICE = "cuda" if IS_REAL else "standin:0"

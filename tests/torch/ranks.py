@@ -9,8 +9,6 @@ import functools
 import gc
 import inspect
 import math
-import multiprocessing
-import multiprocessing.connection
 import os
 import re
 import signal
@@ -24,6 +22,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
+from processes import FORK, assert_ranks_end, forked
 
 PATIENCE = 120  # seconds after which a test counts as hung
 CLONE_NEWUSER = 0x10000000
@@ -131,7 +130,6 @@ def _run_rank(body, rank, size, store_path, backend, prepare, gate):
     global _store, _seat
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     _store, _seat = dist.FileStore(store_path), (rank, size)
     if prepare:
         prepare(rank)
@@ -149,19 +147,11 @@ def started(body, size, backend="plait", prepare=None):
 
     prepare(rank) runs before the rank joins.
     """
-    context = multiprocessing.get_context("fork")
     # Ranks that already poll the store would slow down the forking of the rest.
-    gate = context.Semaphore(0)
+    gate = FORK.Semaphore(0)
     with tempfile.TemporaryDirectory() as folder:
         shared = (size, f"{folder}/store", backend, prepare, gate)
-        processes = [
-            context.Process(target=_run_rank, args=(body, rank, *shared), name=f"rank {rank}") for rank in range(size)
-        ]
-        with contextlib.ExitStack() as stack:
-            for process in processes:
-                process.start()
-                stack.callback(process.join)
-                stack.callback(process.kill)
+        with forked(lambda rank: _run_rank(body, rank, *shared), size) as processes:
             for _ in processes:
                 gate.release()
             yield processes
@@ -169,14 +159,7 @@ def started(body, size, backend="plait", prepare=None):
 
 def run(body, size, killed=(), **options):
     with started(body, size, **options) as processes:
-        running = {process.sentinel: rank for rank, process in enumerate(processes)}
-        deadline = time.monotonic() + PATIENCE
-        while running:
-            ended = multiprocessing.connection.wait(running, deadline - time.monotonic())
-            assert ended, f"ranks {sorted(running.values())} hang"
-            for rank in map(running.pop, ended):
-                processes[rank].join()
-                assert processes[rank].exitcode == (-signal.SIGKILL if rank in killed else 0), f"rank {rank} failed"
+        assert_ranks_end(processes, PATIENCE, killed)
 
 
 def on_ranks(size, **options):

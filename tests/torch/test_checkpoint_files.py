@@ -3,20 +3,19 @@
 import hashlib
 import json
 import re
-from pathlib import Path
 
 import torch
+from command import REPOSITORY
 from ranks import on_ranks
 
-ROOT = Path(__file__).parents[2]
-FOLDER = ROOT / "tests/api/checkpoint_version_1"
-ADDITIONS = ROOT / "tests/api/checkpoint_version_1_additions"
+FOLDER = REPOSITORY / "tests/api/checkpoint_version_1"
+ADDITIONS = REPOSITORY / "tests/api/checkpoint_version_1_additions"
 MANIFEST = json.loads((FOLDER / "plait-checkpoint.json").read_bytes())
 
 
 def read_table(*arguments):
     example = {}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/checkpoints.md").read_text(), re.DOTALL)[1], example)
+    exec(re.search(r"```python\n(.*?)```", (REPOSITORY / "docs/checkpoints.md").read_text(), re.DOTALL)[1], example)
     return example["read_table"](*arguments)
 
 

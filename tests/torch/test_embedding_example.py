@@ -3,19 +3,18 @@
 import contextlib
 import importlib
 import re
-from pathlib import Path
 
 import pytest
+from command import REPOSITORY
 from ranks import meet, run
 
-ROOT = Path(__file__).resolve().parents[2]
-SHAKESPEARE = ROOT.parent / "shared/data/shakespeare.txt"
-TEXT = SHAKESPEARE if SHAKESPEARE.exists() else ROOT / "docs/pytorch.md"
+SHAKESPEARE = REPOSITORY.parent / "shared/data/shakespeare.txt"
+TEXT = SHAKESPEARE if SHAKESPEARE.exists() else REPOSITORY / "docs/pytorch.md"
 
 
 @pytest.fixture
 def example(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.syspath_prepend(REPOSITORY / "examples")
     return importlib.import_module("word_vectors")
 
 

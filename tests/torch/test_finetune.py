@@ -4,13 +4,12 @@ import re
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from command import REPOSITORY
 
-ROOT = Path(__file__).resolve().parents[2]
-EXAMPLE = ROOT / "examples/finetune.py"
-SHAKESPEARE = ROOT.parent / "shared/data/shakespeare.txt"
+EXAMPLE = REPOSITORY / "examples/finetune.py"
+SHAKESPEARE = REPOSITORY.parent / "shared/data/shakespeare.txt"
 TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"]
 
 
@@ -25,7 +24,7 @@ def finetune(*arguments, launcher=()):
 
 
 def losses(launcher):
-    text = SHAKESPEARE if SHAKESPEARE.exists() else ROOT / "docs/pytorch.md"
+    text = SHAKESPEARE if SHAKESPEARE.exists() else REPOSITORY / "docs/pytorch.md"
     result = finetune(text, "--steps=4", "--batch=2", "--sequence-length=32", "--no-dropout", launcher=launcher)
     assert result.returncode == 0, result.stderr
     assert re.search(r"^median step time \d+ ms$", result.stdout, re.MULTILINE)

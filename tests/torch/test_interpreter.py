@@ -5,10 +5,10 @@ import os
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 import torch
+from command import REPOSITORY
 from ranks import PATIENCE, on_ranks
 
 import plait
@@ -100,7 +100,7 @@ def test_the_hook_warns_instead_of_breaking_the_import(monkeypatch):
 
 @on_ranks(1, backend=None)
 def test_the_package_gives_its_version_and_its_embeddings(rank):
-    header = (Path(__file__).resolve().parents[2] / "include/plait/info.h").read_text()
+    header = (REPOSITORY / "include/plait/info.h").read_text()
     assert f'#define PLAIT_VERSION "{plait.__version__}"' in header
     assert plait.embedding.SGD(lr=1).lr == 1
 

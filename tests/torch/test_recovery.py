@@ -13,14 +13,14 @@ import pytest
 import torch
 import torch._dynamo  # DDP imports this on first use, which would cost every rank seconds
 import torch.distributed as dist
-from devices import BUILD
+from command import BUILD, REPOSITORY
 from ranks import PATIENCE, announce, assert_sum_works, die, join, meet, on_ranks, run, wait_for
 from torch.distributed.distributed_c10d import SHRINK_ABORT, SHRINK_DEFAULT
 from torch.nn.parallel import DistributedDataParallel
 
 import plait
 
-EXAMPLE = Path(__file__).resolve().parents[2] / "examples/survive.py"
+EXAMPLE = REPOSITORY / "examples/survive.py"
 
 
 def assert_fails(group=None):

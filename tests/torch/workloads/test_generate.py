@@ -3,13 +3,13 @@
 import importlib
 import runpy
 import sys
-from pathlib import Path
 
 import pytest
+from command import REPOSITORY
 from launcher import launch
 from ranks import on_ranks, run
 
-EXAMPLE = Path(__file__).resolve().parents[3] / "examples/generate.py"
+EXAMPLE = REPOSITORY / "examples/generate.py"
 PROMPT = "The café on the corner"
 
 

@@ -1,4 +1,4 @@
-"""Runs the built plait command for the tests in this folder."""
+"""Finds the repository and plait's build folder, which PLAIT_TEST_BUILD may name, and runs the built command."""
 
 import os
 import subprocess
