@@ -64,5 +64,5 @@ def draw_picture(result: Result, path: Path) -> None:
     with tempfile.NamedTemporaryFile("w", prefix="plait-bench-") as file:
         json.dump({PICTURED_SUITE: result | plot_fields(PICTURED_SUITE, result)}, file)
         file.flush()
-        flags = [f"--label={result['cpu_model']}", *choice, "-o", str(path)]
+        flags = ["--label=", *choice, "-o", str(path)]
         run(Command([sys.executable, "-m", "plait.plot", file.name, *flags], {"PYTHONPATH": str(ROOT / "python")}))

@@ -22,7 +22,7 @@ static const struct {
     {"run", run_main, "start the ranks of a job on this host"},
     {"bench", bench_main, "time and check communication"},
     {"tune", tune_main, "fit the choice of algorithms and tiles to this machine"},
-    {"plot", plot_main, "draw result files of the benchmarks"},
+    {"plot", plot_main, "draw results of the benchmarks, or a trace"},
     {"status", status_main, "show what a running job is waiting for, and why"},
     {"info", info_main, "show what this machine offers, and the settings"},
 };

@@ -8,6 +8,7 @@ from bench.picture import plot_fields
 
 from plait.plot.command import named_runs
 from plait.plot.picture import draw
+from plait.plot.source import Source
 
 NEAR, FAR = 0.06e-6, 0.25e-6
 
@@ -32,7 +33,7 @@ def test_near_and_far_have_a_chart_each_with_gaps_where_nothing_was_timed(tmp_pa
     file.write_text(
         json.dumps({"memory": {"cpu_model": "some"}, "allreduce": result | plot_fields("allreduce", result)})
     )
-    figure = draw(named_runs([file], []))
+    figure = draw(named_runs([Source(file)], []))
 
     near, bandwidth, far, _ = ([list(line.get_ydata()) for line in axes.lines] for axes in figure.axes)
     gap = math.nan
@@ -41,7 +42,9 @@ def test_near_and_far_have_a_chart_each_with_gaps_where_nothing_was_timed(tmp_pa
     assert [text.get_text().split(": ")[-1] for text in figure.texts[::2]] == [
         "cores that share a cache",
         "cores with separate caches",
+        "Where it was measured",
     ]
+    assert figure.texts[-1].get_text() == "CPU: some"
     assert [text.get_text() for text in figure.legends[0].get_texts()] == ["plait", "MPICH"]
     plait, peer = figure.axes[0].lines
     assert plait.get_linewidth() > peer.get_linewidth()

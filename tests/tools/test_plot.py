@@ -1,6 +1,7 @@
 """plait plot: what is drawn from which files, and which files are refused."""
 
 import csv
+import gzip
 import io
 import json
 import subprocess
@@ -14,8 +15,10 @@ from command import BUILD, REPOSITORY, environment, output, plait
 from plait.plot import PlotError
 from plait.plot.choice import choose, parse_choice
 from plait.plot.command import main, named_runs
+from plait.plot.percentiles import Percentiles, parse_percentiles
 from plait.plot.picture import draw
-from plait.plot.results import MOST_BYTES, read_rows
+from plait.plot.results import MOST_BYTES
+from plait.plot.source import Source
 
 HEADER = (
     "format,mode,tag,ranks,collective,size,type,out_of_place.time_us,out_of_place.busbw,in_place.time_us,in_place.busbw"
@@ -38,6 +41,10 @@ def save(name, content):
     return path
 
 
+def read_rows(*paths, labels=()):
+    return named_runs(list(map(Source, paths)), labels)
+
+
 def sweep(*rows, **fields):
     """Each row is a size, a time and perhaps a type. In place takes twice as long."""
     results = [
@@ -51,11 +58,13 @@ def sweep(*rows, **fields):
     return {"format": 1, "mode": "sweep", "ranks": 2, "results": results} | fields
 
 
-def bench(flags):
+def bench(flags, iterations=2):
     """The rows of one real run, from its JSON and from its CSV."""
-    output("bench", *flags.split(), "--ranks=2", "-n2", "-w0", "--tag=-1,5", "-J", "run.json", "-J", "run.csv")
+    output(
+        "bench", *flags.split(), "--ranks=2", f"-n{iterations}", "-w0", "--tag=-1,5", "-J", "run.json", "-J", "run.csv"
+    )
     return json.loads(Path("run.json").read_text())["results"], [
-        named_runs([Path(f"run.{kind}")], []) for kind in ("json", "csv")
+        read_rows(Path(f"run.{kind}")) for kind in ("json", "csv")
     ]
 
 
@@ -75,7 +84,10 @@ def test_a_real_sweep_is_drawn_with_its_own_figures():
     results, files = bench("allgather --sizes=0,8,4K")
     for rows in files:
         figure = draw(rows)
-        assert words(figure.texts) == ["allgather", "-1,5, 2 ranks, float32"]
+        title, note, *caption = words(figure.texts)
+        assert (title, note, caption[0]) == ("allgather", "-1,5, 2 ranks, float32", "Where it was measured")
+        conditions = json.loads(Path("run.json").read_text())["conditions"]
+        assert all(f": {value}" in " ".join(caption) for value in conditions.values() if value)
         for axes, name in zip(figure.axes, ["time_us", "busbw"], strict=True):
             halves = ["out_of_place", "in_place"]
             assert points(axes) == [[(row["size"], row[half][name]) for row in results] for half in halves]
@@ -116,6 +128,68 @@ def test_real_computation_shows_the_share_that_is_hidden():
     assert lengths(draw([row.with_fields(hidden=0.25) for row in files[0]]).axes[1]) == [25]
 
 
+@pytest.mark.parametrize("over", ["iterations", "ranks"])
+def test_percentiles_are_a_line_and_bands(over):
+    results, files = bench("allreduce --sizes=8,4K", iterations=30)
+    halves = [row["out_of_place"] for row in results]
+    times = {name: [half[f"over_{over}"][name] for half in halves] for name in ("p50", "p95", "max")}
+    for rows in files:
+        figure = draw(rows, Percentiles(parse_percentiles("median, 95,MAX"), over))
+        latency, bandwidth = figure.axes
+        assert latency.get_title() == f"Latency, p50 over {over} (lower is better)"
+        assert words(figure.legends[0].get_texts())[2:] == ["p50 to p95, out of place", "p50 to max, out of place"]
+        assert list(latency.lines[0].get_ydata()) == times["p50"]
+        for band, name in zip(latency.collections, ["p95", "max"], strict=True):
+            assert set(band.get_paths()[0].vertices[:, 1]) == {*times["p50"], *times[name]}
+        assert latency.get_ylim()[1] > max(times["max"])
+        expected = [size / time / 1000 for size, time in zip([8, 4096], times["p50"], strict=True)]
+        assert list(bandwidth.lines[0].get_ydata()) == pytest.approx(expected, rel=1e-4)
+
+
+def test_percentiles_are_a_pair_of_bars_each():
+    (result,), (rows, _) = bench("overlap --sizes=8")
+    times, _ = draw(rows, Percentiles(("min", "max"))).axes
+    assert words(times.get_yticklabels()) == ["allreduce of 8 B, min", "allreduce of 8 B, max"] * 2
+    calls, names = result["collectives"], ["min", "max"]
+    assert lengths(times) == [
+        call[way]["over_iterations"][name] for way in ("alone", "together") for call in calls for name in names
+    ]
+
+
+def test_percentiles_that_a_run_lacks_are_refused():
+    with pytest.raises(SystemExit, match=r"a, results\[0\] has no percentiles over iterations.*add --over ranks"):
+        main("plot", [str(save("a", sweep((8, 1), reuse=True))), "-p", "p99"])
+
+
+def test_one_label_merges_only_runs_under_the_same_conditions():
+    runs = [(1, "a", "shm"), (3, "b", "shm"), (9, "a", "tcp")]
+    files = [
+        save(str(time), sweep((8, time), conditions={"hosts": 1, "host_names": host, "transports": transport}))
+        for time, host, transport in runs
+    ]
+    figure = draw(read_rows(*files, save("old", sweep((8, 20))), labels=["x", "x", "x", "old"]))
+    assert points(figure.axes[0])[::2] == [[(8, 2)], [(8, 9)], [(8, 20)]]
+    assert words(figure.legends[0].get_texts())[:3] == ["x (1)", "x (2)", "old"]
+    assert words(figure.texts)[2:] == [
+        "Where it was measured: the runs differ",
+        *("hosts: 1  ·  host names: a or b  ·  transports: shm", "x (1)"),
+        *("hosts: 1  ·  host names: a  ·  transports: tcp", "x (2)"),
+        *("conditions not recorded", "old"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("field", "values", "labels"),
+    [
+        ("wire_format", ["exact", "int8"], ["usual", "int8 between hosts"]),
+        ("in_split", [[1, 5], "[3,3]"], ["input split [1,5]", "input split [3,3]"]),
+    ],
+)
+def test_one_label_does_not_merge_other_calls(field, values, labels):
+    files = [save(str(index), sweep((8, 1), **{field: value})) for index, value in enumerate(values)]
+    assert words(draw(read_rows(*files, labels=["x", "x"])).legends[0].get_texts())[:2] == labels
+
+
 def test_runs_stand_side_by_side_under_names_of_their_own():
     wrong = sweep((8, 9), tag="tagged", ranks=4)
     wrong["results"][0]["in_place"]["wrong"] = 1
@@ -124,7 +198,7 @@ def test_runs_stand_side_by_side_under_names_of_their_own():
         save("b/run.json", sweep((8, 5))),
         save("c", wrong),
     ]
-    figure = draw(choose(named_runs(files, []), [parse_choice("Placement = Out-of-place")]))
+    figure = draw(choose(read_rows(*files), [parse_choice("Placement = Out-of-place")]))
     assert points(figure.axes[0]) == [[(8, 3), (64, 1)], [(8, 5)], [(8, 9)]]
     names = ["a/run.json, 2 ranks", "b/run.json, 2 ranks", "tagged, 4 ranks (WRONG RESULTS)", "out of place"]
     assert words(figure.legends[0].get_texts()) == names
@@ -189,6 +263,7 @@ def resaved(change=str, **dialect):
 SAVED = {
     "byte-order mark and CRLF": resaved().encode("utf-8-sig"),
     "UTF-16 with tabs": resaved(delimiter="\t").encode("utf-16"),
+    "gzipped": gzip.compress(CSV_TEXT.encode()),
     "all quoted": resaved(quoting=csv.QUOTE_ALL),
     "grouped digits": resaved(lambda cell: f"{float(cell):,}"),
     "decimal commas": resaved(lambda cell: f"{float(cell):,g}".translate(str.maketrans(".,", ",.")), delimiter=";"),
@@ -216,6 +291,8 @@ def test_json_may_have_a_byte_order_mark(encoding):
 BAD = {
     "is empty": " \n",
     "is cut off": json.dumps(sweep((8, 1)))[:-40],
+    "bad is cut off": gzip.compress(CSV_TEXT.encode())[:-4],
+    "is a damaged gzip file": gzip.compress(CSV_TEXT.encode())[:-8] + bytes(8),
     "is broken JSON": json.dumps(sweep((8, 1))) * 2,
     "nests too deeply": "[" * 100_000,
     "is JSON, but not from plait bench": "[1]",
@@ -254,7 +331,7 @@ def test_a_file_that_is_missing_or_too_large_is_refused():
 
 
 def test_too_many_lines_are_refused_and_only_chooses_some():
-    rows = named_runs([save("a", sweep(*((size, 1, f"int{n}") for n in range(19) for size in (8, 1024))))], [])
+    rows = read_rows(save("a", sweep(*((size, 1, f"int{n}") for n in range(19) for size in (8, 1024)))))
     with pytest.raises(PlotError, match=r"19 lines, and 18 are the most: .*--only.* by type$"):
         draw(rows)
     chosen = choose(rows, [parse_choice("type=INT3, int5"), parse_choice("size=1 KiB")])
@@ -270,6 +347,9 @@ def test_too_many_lines_are_refused_and_only_chooses_some():
         ("a -o a.txt", "does not end in .png"),
         ("a b -l one", "once for each of the 2 files"),
         ("a --only type", "is not FIELD=VALUES"),
+        ("a -p p90", "is not a list of those that results have"),
+        ("a --over ranks", "--over needs --percentiles"),
+        ("a --from soon", "is not a time"),
         ("a --only size=big", "is not a size"),
     ],
 )

@@ -1,4 +1,4 @@
-/* plait plot: draws result files of the benchmarks. */
+/* plait plot: draws results of the benchmarks, or a trace. */
 #ifndef PLAIT_TOOLS_PLOT_H
 #define PLAIT_TOOLS_PLOT_H
 

@@ -1,4 +1,4 @@
-"""Draws result files of the benchmarks. Run ``python -m plait.plot --help``.
+"""Draws results of the benchmarks, and traces. Run ``python -m plait.plot --help``.
 
 ``plait plot`` runs a copy of this folder outside the package, so it imports its own modules by relative names and
 nothing else of plait.

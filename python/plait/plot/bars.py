@@ -1,6 +1,6 @@
 """Calls that run together, as bars: each one's time alone and together with the others, and what that comes to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from matplotlib.artist import Artist
@@ -9,6 +9,7 @@ from matplotlib.patches import Patch
 
 from . import crowded
 from .page import BLUE, GREY, INK, LETTER_WIDTH, MARGIN, VERMILION, WIDTH, WRONG, Page, fitted, mark_times
+from .percentiles import Percentiles
 from .results import Row
 from .traits import Naming, Traits, traits_of
 from .units import figure, size_text, time_text
@@ -26,7 +27,7 @@ class Pair(NamedTuple):
     label: str
     alone: float
     together: float
-    outcome: float | None  # none where it would be noise
+    outcome: float | str  # or the words that stand in its place
     urgent: bool
     wrong: bool
 
@@ -60,31 +61,36 @@ def call_text(row: Row, prefix: str) -> str:
     return row.word(f"{prefix}collective") + (f" of {size_text(size)}" if size else "")
 
 
-def overlap_pair(row: Row) -> Pair:
-    alone, together = (row.time(f"collectives.{way}.time_us") for way in ("alone", "together"))
+def overlap_pairs(row: Row, percentiles: Percentiles) -> Iterator[Pair]:
     urgent = row.word("collectives.high_priority") == "true"
-    return Pair(
-        call_text(row, "collectives."), alone, together, together / alone, urgent, row.is_wrong("collectives.wrong")
-    )
+    for name in percentiles.names or ("mean",):
+        alone, together = (percentiles.time(row, f"collectives.{way}.", name) for way in ("alone", "together"))
+        label = call_text(row, "collectives.") + f", {name}" * bool(percentiles.names)
+        yield Pair(label, alone, together, together / alone, urgent, row.is_wrong("collectives.wrong"))
 
 
-def compute_pair(row: Row) -> Pair:
-    communication, computation, together = (
-        row.time(f"{phase}.over_iterations.p50") for phase in ("communication", "computation", "together")
-    )
-    hidden = None if row.get("hidden") is None else 100 * row.number("hidden")
-    return Pair(call_text(row, ""), communication + computation, together, hidden, False, row.is_wrong("wrong"))
+def compute_pairs(row: Row, percentiles: Percentiles) -> Iterator[Pair]:
+    """The run has worked out the hidden share from the medians over iterations."""
+    hidden = "too noisy" if row.get("hidden") is None else 100 * row.number("hidden")
+    for name in percentiles.names or ("p50",):
+        communication, computation, together = (
+            percentiles.time(row, f"{phase}.", name) for phase in ("communication", "computation", "together")
+        )
+        label = call_text(row, "") + f", {name}" * bool(percentiles.names)
+        outcome = hidden if (name, percentiles.over) == ("p50", "iterations") else ""
+        yield Pair(label, communication + computation, together, outcome, False, row.is_wrong("wrong"))
 
 
-def sections(mode: str, rows: Sequence[Row]) -> dict[Section, list[Pair]]:
+def sections(mode: str, rows: Sequence[Row], percentiles: Percentiles) -> dict[Section, list[Pair]]:
     found: dict[Section, list[Pair]] = {}
     if mode == "compute":
         for row in rows:
-            found.setdefault(Section(traits_of(row), 0, ""), []).append(compute_pair(row))
+            found.setdefault(Section(traits_of(row), 0, ""), []).extend(compute_pairs(row, percentiles))
     else:
         for row in sorted(rows, key=lambda row: (row.size(), row.number("collectives.index"))):
             total = f"all take {figure(row.number('ratio'))}{TIMES} the sum of their times alone"
-            found.setdefault(Section(traits_of(row), row.size(), total), []).append(overlap_pair(row))
+            total += ", on average" * bool(percentiles.names)
+            found.setdefault(Section(traits_of(row), row.size(), total), []).extend(overlap_pairs(row, percentiles))
     return found
 
 
@@ -104,9 +110,12 @@ def draw_times(axes: Axes, pairs: Mapping[float, Pair]) -> None:
 
 
 def draw_outcomes(axes: Axes, pairs: Mapping[float, Pair], wording: Wording) -> None:
-    outcomes = [pair.outcome or 0 for pair in pairs.values()]
+    outcomes = [0 if isinstance(pair.outcome, str) else pair.outcome for pair in pairs.values()]
     bars = axes.barh(list(pairs), outcomes, height=0.5, color=[pair.colour() for pair in pairs.values()])
-    labels = ["too noisy" if pair.outcome is None else figure(pair.outcome) + wording.unit for pair in pairs.values()]
+    labels = [
+        pair.outcome if isinstance(pair.outcome, str) else figure(pair.outcome) + wording.unit
+        for pair in pairs.values()
+    ]
     axes.bar_label(bars, labels, padding=4, size=8, bbox={"color": "white", "pad": 1})
     for place in pairs:
         axes.vlines(wording.ideal, place - 0.5, place + 0.5, color=INK, linewidth=0.8)
@@ -115,12 +124,12 @@ def draw_outcomes(axes: Axes, pairs: Mapping[float, Pair], wording: Wording) -> 
     axes.locator_params("x", nbins=4)
 
 
-def draw_bars(page: Page, title: str, rows: Sequence[Row]) -> None:
+def draw_bars(page: Page, title: str, rows: Sequence[Row], percentiles: Percentiles) -> None:
     mode = rows[0].word("mode")
-    wording, found = WORDINGS[mode], sections(mode, rows)
+    wording, found = WORDINGS[mode], sections(mode, rows, percentiles)
     naming = Naming([section.traits for section in found])
-    if len(rows) > MOST_PAIRS:
-        raise crowded(f'"{title}" would have {len(rows)} pairs of bars', MOST_PAIRS, ["size", *naming.differing])
+    if (count := sum(map(len, found.values()))) > MOST_PAIRS:
+        raise crowded(f'"{title}" would have {count} pairs of bars', MOST_PAIRS, ["size", *naming.differing])
     pairs: dict[float, Pair] = {}
     headings: dict[float, str] = {}
     place = 0.0
@@ -131,7 +140,7 @@ def draw_bars(page: Page, title: str, rows: Sequence[Row]) -> None:
         pairs |= {place + index: pair for index, pair in enumerate(own)}
         place += len(own) + 0.15
 
-    page.heading(title, naming.shared)
+    page.heading(title + f": percentiles over {percentiles.over}" * bool(percentiles.names), naming.shared)
     entries: list[tuple[str, Artist]] = [(wording.alone, Patch(color=GREY))]
     for urgent in sorted({pair.urgent for pair in pairs.values()}):
         entries.append(("together" + URGENT * urgent, Patch(color=VERMILION if urgent else BLUE)))

@@ -15,6 +15,15 @@ class Choice(NamedTuple):
     values: frozenset[str]  # as `plain` gives them
     typed: str
 
+    def ranges(self) -> list[range]:
+        """Of values such as 2, 4-7 or 4:7, with both their ends."""
+        ranges = []
+        for word in self.typed.partition("=")[2].split(","):
+            if not (match := re.fullmatch(r"(\d{1,9})(?:[-:](\d{1,9}))?", word.strip())):
+                raise PlotError(f"--only {self.typed}: give numbers or ranges, as in {self.field}=1,4-7")
+            ranges.append(range(int(match[1]), int(match[2] or match[1]) + 1))
+        return ranges
+
 
 def plain(word: str) -> str:
     return re.sub(r"[\s_-]", "", word.lower())

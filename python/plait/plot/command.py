@@ -1,16 +1,22 @@
-"""The command line: which files, under which names, which of their rows, and where the picture goes."""
+"""The command line: which files, under which names, which of their parts, and where the picture goes."""
 
 import argparse
 import importlib.util
+import math
 import shlex
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 from . import PlotError
-from .choice import Choice, choose, parse_choice
+from .choice import choose, parse_choice
+from .percentiles import NAMES, OVER, Percentiles, parse_percentiles
 from .results import Row, read_rows
+from .source import Source
+from .trace import Trace
+from .units import parse_time
 
 KINDS = ("png", "svg", "pdf")
 
@@ -25,10 +31,10 @@ def picture_path(text: str) -> Path:
 def parse_arguments(program: str, arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         program,
-        description="Draws results of plait bench (JSON or CSV) and of python -m bench (JSON) in one picture.",
+        description="Draws results of plait bench (JSON or CSV) or of python -m bench, or a trace (PLAIT_TRACE).",
         allow_abbrev=False,
     )
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="one run each; like runs share a chart")
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="a run's results, or a host's trace")
     parser.add_argument(
         "-o", "--output", type=picture_path, default="plot.png", help="a .png, .svg or .pdf file (default: %(default)s)"
     )
@@ -45,17 +51,29 @@ def parse_arguments(program: str, arguments: Sequence[str]) -> argparse.Namespac
         type=parse_choice,
         default=[],
         metavar="FIELD=VALUES",
-        help="draws only such rows, as in type=float32,bfloat16; may be repeated",
+        help="draws only such rows, as in type=float32,bfloat16, or of a trace rank=0-7 or job=2; may be repeated",
     )
+    parser.add_argument(
+        "-p",
+        "--percentiles",
+        type=parse_percentiles,
+        metavar="NAMES",
+        help=f"some of {','.join(NAMES)}: the first is the line, and bands reach to the others (default: mean)",
+    )
+    parser.add_argument("--over", choices=OVER, help=f"what the percentiles are taken over (default: {OVER[0]})")
+    parser.add_argument("--from", type=parse_time, metavar="TIME", help="draws a trace from this time on, such as 1.5s")
+    parser.add_argument("--to", type=parse_time, metavar="TIME", help="draws a trace up to this time")
     options = parser.parse_intermixed_args(arguments)
     if options.label and len(options.label) != len(options.files):
         parser.error(f"give --label once for each of the {len(options.files)} files, or not at all")
+    if options.over and not options.percentiles:
+        parser.error("--over needs --percentiles")
     return options
 
 
-def named_runs(paths: Sequence[Path], labels: Sequence[str]) -> list[Row]:
+def named_runs(sources: Sequence[Source], labels: Sequence[str]) -> list[Row]:
     """Files share a name, and so a line, only if their labels say so."""
-    files = [read_rows(path) for path in paths]
+    paths, files = [source.path for source in sources], [read_rows(source) for source in sources]
     if labels:
         return [row.with_fields(run=label) for rows, label in zip(files, labels, strict=True) for row in rows]
     uses = Counter(
@@ -72,14 +90,46 @@ def named_runs(paths: Sequence[Path], labels: Sequence[str]) -> list[Row]:
     ]
 
 
-def plot(paths: Sequence[Path], labels: Sequence[str], choices: Sequence[Choice], output: Path) -> None:
-    rows = choose(named_runs(paths, labels), choices)
+def require_matplotlib() -> None:
     if not importlib.util.find_spec("matplotlib"):
         pip = shlex.join([sys.executable, "-m", "pip", "install", "matplotlib"])
         raise PlotError(f"matplotlib is missing: run {pip}, or install your system's python3-matplotlib")
-    from .picture import render
 
-    picture = render(rows, output.suffix.lower()[1:])
+
+def refuse_flags(options: argparse.Namespace, flags: Sequence[str], reason: str) -> None:
+    for flag in flags:
+        if vars(options)[flag] not in (None, []):
+            raise PlotError(f"--{flag} {reason}")
+
+
+def picture_of_results(sources: Sequence[Source], options: argparse.Namespace, kind: str) -> bytes:
+    refuse_flags(options, ["from", "to"], f"is for traces, and {sources[0].path} is none")
+    rows = choose(named_runs(sources, options.label), options.only)
+    require_matplotlib()
+    from .picture import draw, render
+
+    return render(lambda: draw(rows, Percentiles(options.percentiles or (), options.over or OVER[0])), kind)
+
+
+def picture_of_trace(sources: Sequence[Source], options: argparse.Namespace, kind: str) -> bytes:
+    refuse_flags(options, ["label", "percentiles"], f"is for results, and {sources[0].path} is a trace")
+    require_matplotlib()
+    from .picture import draw_views, render
+    from .views import choose_views
+
+    with closing(Trace()) as trace:
+        for source in sources:
+            trace.add(source)
+        views = choose_views(
+            trace, options.only, vars(options)["from"] or 0, math.inf if options.to is None else options.to
+        )
+        return render(lambda: draw_views(views), kind)
+
+
+def plot(options: argparse.Namespace) -> None:
+    sources, output = list(map(Source, options.files)), options.output
+    make_picture = picture_of_trace if sources[0].is_trace() else picture_of_results
+    picture = make_picture(sources, options, output.suffix.lower()[1:])
     try:
         output.write_bytes(picture)
     except OSError as error:
@@ -89,7 +139,7 @@ def plot(paths: Sequence[Path], labels: Sequence[str], choices: Sequence[Choice]
 def main(program: str, arguments: Sequence[str] | None = None) -> None:
     options = parse_arguments(program, sys.argv[1:] if arguments is None else arguments)
     try:
-        plot(options.files, options.label, options.only, options.output)
+        plot(options)
     except PlotError as error:
         sys.exit(f"{program}: {error}")
     except KeyboardInterrupt:

@@ -11,7 +11,7 @@ from . import PlotError
 
 DELIMITERS = ",;\t"
 HEADER = {"mode", "ranks"}  # columns by which it is known
-TEXT_COLUMNS = {"tag", "version"}
+TEXT_COLUMNS = {"tag", "version", "conditions.host_names"}
 HEADER_WITHIN = 20  # lines; a title may stand above it
 SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 # By decimal mark: a number's form, and the table that turns it into Python's.

@@ -16,6 +16,8 @@ WIDTH = 8.6  # at 96 pixels an inch, the width of a README's text
 MARGIN = 0.2
 LINE_HEIGHT = 0.22
 LETTER_WIDTH = 0.072  # generous, since a viewer of SVG picks its own font
+LABEL_WIDTH = 1.6
+MOST_NOTE_LINES = 10
 WRONG = "(WRONG RESULTS)"
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
@@ -92,9 +94,18 @@ class Page:
         room = WIDTH - 2 * MARGIN
         place = MARGIN, self._take(0.55 if self._used else 0.36)
         self.figure.text(*place, fitted(title, room / 1.4), size=11.5, weight="bold", transform=self._inches)
-        for line in textwrap.wrap(note, int(room / LETTER_WIDTH), max_lines=3):
-            place = MARGIN, self._take(LINE_HEIGHT)
-            self.figure.text(*place, fitted(line, room), color=FAINT_INK, transform=self._inches)
+        self.note(note)
+
+    def note(self, text: str, label: str = "", colour: str = FAINT_INK) -> None:
+        """A label stands to the left of the text."""
+        left = MARGIN + (LABEL_WIDTH + 0.2 if label else 0)
+        room = WIDTH - MARGIN - left
+        lines = textwrap.wrap(text, int(room / LETTER_WIDTH), max_lines=MOST_NOTE_LINES, break_on_hyphens=False)
+        for index, line in enumerate(lines):
+            height = self._take(LINE_HEIGHT)
+            self.figure.text(left, height, fitted(line, room), color=colour, transform=self._inches)
+            if label and index == 0:
+                self.figure.text(MARGIN, height, fitted(label, LABEL_WIDTH), transform=self._inches)
 
     def legend(self, entries: Sequence[tuple[str, Artist]]) -> None:
         if not entries:

@@ -1,16 +1,20 @@
-"""Sorts rows into charts, and draws these one below the other."""
+"""Draws charts one below the other: those into which rows are sorted, or those of a trace's jobs."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import matplotlib.style
 from matplotlib.figure import Figure
 
 from . import crowded
 from .bars import draw_bars
+from .conditions import draw_conditions, separate_runs
 from .page import SETTINGS, Page
+from .percentiles import USUAL, Percentiles
 from .results import Row
+from .shares import View
 from .sweep import BANDWIDTHS, Looks, draw_sweep
+from .timeline import draw_trace
 
 MOST_CHARTS = 24
 TITLES = {"pt2pt": "Point to point", "overlap": "Collectives together", "compute": "Collectives beside computation"}
@@ -37,7 +41,8 @@ def chart_title(row: Row) -> str:
     return TITLES[mode]
 
 
-def draw(rows: Sequence[Row]) -> Figure:
+def draw(rows: Sequence[Row], percentiles: Percentiles = USUAL) -> Figure:
+    rows = separate_runs(rows)
     charts: dict[tuple[str, str], list[Row]] = {}
     for row in rows:
         charts.setdefault((row.word("mode"), chart_title(row)), []).append(row)
@@ -46,15 +51,23 @@ def draw(rows: Sequence[Row]) -> Figure:
     page, looks = Page(), Looks()
     for (mode, title), own in charts.items():
         if mode in BANDWIDTHS:
-            draw_sweep(page, title, own, looks)
+            draw_sweep(page, title, own, looks, percentiles)
         else:
-            draw_bars(page, title, own)
+            draw_bars(page, title, own, percentiles)
+    draw_conditions(page, rows)
     return page.figure
 
 
-def render(rows: Sequence[Row], kind: str) -> bytes:
+def draw_views(views: Mapping[str, View]) -> Figure:
+    page = Page()
+    for title, view in views.items():
+        draw_trace(page, title, view)
+    return page.figure
+
+
+def render(make_figure: Callable[[], Figure], kind: str) -> bytes:
     """The user's own settings for matplotlib have no effect."""
     with matplotlib.style.context(["default", SETTINGS]):
         picture = io.BytesIO()
-        draw(rows).savefig(picture, format=kind, metadata=METADATA[kind])
+        make_figure().savefig(picture, format=kind, metadata=METADATA[kind])
     return picture.getvalue()

@@ -9,6 +9,7 @@ from typing import Any
 
 from . import PlotError
 from .csv_rows import read_csv_rows
+from .source import Source
 
 FORMAT = 1
 MOST_BYTES = 32 << 20
@@ -101,7 +102,7 @@ def json_rows(path: Path, text: str) -> Iterator[Row]:
     if "mode" in fields:
         yield from document_rows(Row(str(path), fields), "results")
     elif not suites:
-        raise PlotError(f"{path} is JSON, but not from plait bench or from python -m bench")
+        raise PlotError(f"{path} is JSON, but not from plait bench, python -m bench or PLAIT_TRACE")
     for name, suite in suites.items():
         if "medians" in suite:
             comparison = Row(f"{path}, {name}", suite).with_fields(mode="comparison", suite=name, format=FORMAT)
@@ -118,24 +119,21 @@ def placements(row: Row) -> Iterator[Row]:
         yield from (row.with_fields(placement=placement) for placement in ("out_of_place", "in_place"))
 
 
-def read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise PlotError(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > MOST_BYTES:
-        raise PlotError(f"{path} has over {MOST_BYTES >> 20} MiB, which is the most")
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeError as error:
-        raise PlotError(f"{path} is not Unicode text; save it as JSON or CSV in UTF-8: {error}") from error
+def read_text(source: Source) -> str:
+    pieces = []
+    for piece in source.pieces():
+        if source.bytes_read > MOST_BYTES:
+            raise PlotError(f"{source.path} has over {MOST_BYTES >> 20} MiB, which is the most for results")
+        pieces.append(piece)
+    if source.cut_off:
+        raise PlotError(f"{source.path} is cut off")
+    return "".join(pieces)
 
 
-def read_rows(path: Path) -> list[Row]:
-    text = read_text(path)
-    if not text.strip():
-        raise PlotError(f"{path} is empty")
+def read_rows(source: Source) -> list[Row]:
+    if source.is_trace():
+        raise PlotError(f"{source.path} is a trace, which needs a picture of its own")
+    path, text = source.path, read_text(source)
     if text.lstrip().startswith(("{", "[")):
         rows = list(json_rows(path, text))
     else:

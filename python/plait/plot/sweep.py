@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
@@ -10,9 +10,11 @@ from typing import Any
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from . import PlotError, crowded
 from .page import COLOURS, FAINT_INK, MARGIN, VERMILION, WIDTH, WRONG, Page, mark_times
+from .percentiles import NAMES, Percentiles
 from .results import Row
 from .traits import Naming, Traits, traits_of
 from .units import size_text
@@ -20,6 +22,7 @@ from .units import size_text
 MARKERS = "s^DvPX*"  # no multiple of the colours in number, so that the pairs repeat late
 MOST_LINES = 18
 MOST_TICKS = 6
+BAND_OPACITY = 0.2
 BANDWIDTHS = {
     "sweep": ("busbw", "Bus bandwidth"),
     "pt2pt": ("bandwidth", "Bandwidth"),
@@ -30,17 +33,21 @@ DASHES: dict[str, Any] = {"": "-", "out_of_place": "-", "in_place": (0, (3, 1.5)
 
 @dataclass
 class Line:
-    """One run's times and bandwidths, by placement and size. Not a number stands for a gap."""
+    """One run's points by placement and size: a bandwidth, and a time for each percentile. Not a number is a gap."""
 
     thick: bool
     wrong: bool = False
-    points: dict[str, dict[int, list[tuple[float, float]]]] = field(default_factory=dict)
+    points: dict[str, dict[int, list[list[float]]]] = field(default_factory=dict)
 
-    def add(self, row: Row, bandwidth: str) -> None:
+    def add(self, row: Row, bandwidth: str, percentiles: Percentiles) -> None:
         placement = row.word("placement")
         prefix = f"{placement}." if placement else ""
-        unseen = row.word("mode") == "comparison" and row.get("time_us") is None
-        point = (math.nan, math.nan) if unseen else (row.time(f"{prefix}time_us"), row.number(prefix + bandwidth))
+        names = percentiles.names or ("mean",)
+        if row.word("mode") == "comparison" and row.get("time_us") is None:
+            point = [math.nan] * (1 + len(names))
+        else:
+            times = [percentiles.time(row, prefix, name) for name in names]
+            point = [row.number(prefix + bandwidth) * (row.time(f"{prefix}time_us") / times[0]), *times]
         self.points.setdefault(placement, {}).setdefault(row.size(), []).append(point)
         self.wrong |= any(map(row.is_wrong, ("wrong", "out_of_place.wrong", "in_place.wrong")))
 
@@ -91,36 +98,63 @@ def legend_entries(lines: Mapping[Traits, Line], naming: Naming, looks: Looks) -
         yield placement.replace("_", " "), Line2D([], [], color=colour, linestyle=DASHES[placement], linewidth=1.3)
 
 
-def draw_sweep(page: Page, title: str, rows: Sequence[Row], looks: Looks) -> None:
+def draw_band(axes: Axes, sizes: Sequence[int], line: Sequence[float], edge: Sequence[float], colour: str) -> None:
+    """At a single size it is a bar."""
+    if len(sizes) > 1:
+        axes.fill_between(sizes, line, edge, color=colour, alpha=BAND_OPACITY, linewidth=0)
+    else:
+        axes.vlines(sizes, line, edge, color=colour, alpha=BAND_OPACITY, linewidth=12)
+
+
+def band_entries(names: Sequence[str], lines: Iterable[Line]) -> Iterator[tuple[str, Artist]]:
+    """Bands lie on one another, so one looks darker for each that reaches further on its side of the line."""
+    where = ", out of place" * any(len(line.points) > 1 for line in lines)
+    for name in names[1:]:
+        own, line = NAMES.index(name), NAMES.index(names[0])
+        layers = sum((NAMES.index(other) - own) * (own - line) >= 0 for other in names[1:])
+        yield (
+            f"{names[0]} to {name}{where}",
+            Patch(color=FAINT_INK, alpha=1 - (1 - BAND_OPACITY) ** layers, linewidth=0),
+        )
+
+
+def draw_sweep(page: Page, title: str, rows: Sequence[Row], looks: Looks, percentiles: Percentiles) -> None:
     bandwidth, bandwidth_title = BANDWIDTHS[rows[0].word("mode")]
     lines: dict[Traits, Line] = {}
     for row in rows:
-        lines.setdefault(traits_of(row), Line(thick=row.text("contestant").startswith("plait"))).add(row, bandwidth)
+        line = lines.setdefault(traits_of(row), Line(thick=row.text("contestant").startswith("plait")))
+        line.add(row, bandwidth, percentiles)
     naming = Naming(list(lines))
     if len(lines) > MOST_LINES:
         raise crowded(f'"{title}" would have {len(lines)} lines', MOST_LINES, naming.differing)
 
     page.heading(title, naming.shared)
-    page.legend(list(legend_entries(lines, naming, looks)))
+    page.legend([*legend_entries(lines, naming, looks), *band_entries(percentiles.names, lines.values())])
     left, right = page.panels(2.7, [(0.8, WIDTH / 2), (WIDTH / 2 + 0.65, WIDTH - MARGIN - 0.1)])
     all_sizes: list[int] = []
     all_times: list[float] = []
     for traits, line in lines.items():
         for placement, points in line.points.items():
             sizes = sorted(points)
-            times, bandwidths = ([median(point[part] for point in points[size]) for size in sizes] for part in (0, 1))
+            medians = ([median(part) for part in zip(*points[size], strict=True)] for size in sizes)
+            bandwidths, times, *edges = zip(*medians, strict=True)
             look = looks.of(naming.label(traits), line.thick) | {"linestyle": DASHES[placement]}
             if placement == "in_place":
                 look["markerfacecolor"] = "white"
             left.plot(sizes, times, **look)
             right.plot(sizes, bandwidths, clip_on=False, **look)
+            if placement != next(iter(line.points)):  # two sets of bands in one colour could not be told apart
+                edges = []
+            for edge in edges:
+                draw_band(left, sizes, times, edge, look["color"])
             all_sizes += sizes
-            all_times += filter(math.isfinite, times)
+            all_times += filter(math.isfinite, itertools.chain(times, *edges))
     if not all_times:
         raise PlotError(f'{rows[0].place}: "{title}" has no times')
-    left.set(title="Latency (lower is better)", yscale="log")
+    first = next(iter(percentiles.names), "")
+    left.set(title=f"Latency{first and f', {percentiles.text(first)}'} (lower is better)", yscale="log")
     left.set_ylim(mark_times(left.yaxis, all_times))
-    right.set_title(f"{bandwidth_title}, GB/s (higher is better)")
+    right.set_title(f"{bandwidth_title}{first and f' at {first}'}, GB/s (higher is better)")
     right.set_ylim(bottom=0)
     right.locator_params("y", nbins=6, steps=[1, 2, 5, 10])
     for axes in left, right:

@@ -17,6 +17,8 @@ WORDINGS = {
     "op": ("{}", ""),
     "root": ("root {}", ""),
     "kernel": ("{}", ""),
+    "wire_format": ("{} between hosts", "exact"),
+    "subslice": ("subslice {}", ""),
     "device": ("{}", "cpu"),
     "memory": ("{} memory", "ordinary"),
     "reuse": ("reused buffers", "false"),
@@ -25,14 +27,25 @@ WORDINGS = {
     "agg_iters": ("batches of {}", "1"),
     "num_coll": ("{} calls an iteration", "1"),
     "time_over_ranks": ("time over ranks: {}", "mean"),
+    "in_split": ("input split {}", ""),
+    "out_split": ("output split {}", ""),
+    "pairs": ("pairs {}", ""),
+    "mm_dim": ("matrices {}", ""),
 }
+LISTS = ("in_split", "out_split", "pairs", "mm_dim")  # may be long, so they are said only where they differ
 NAMES = ("run", "contestant")  # whose letter case counts
 
 Traits = tuple[str, ...]  # a value for each of WORDINGS
 
 
+def trait(row: Row, name: str) -> str:
+    if name in LISTS:
+        return str(row.get(name) or "").replace(" ", "")
+    return row.text(name) if name in NAMES else row.word(name)
+
+
 def traits_of(row: Row) -> Traits:
-    return tuple(row.text(name) if name in NAMES else row.word(name) for name in WORDINGS)
+    return tuple(trait(row, name) for name in WORDINGS)
 
 
 class Naming:
@@ -47,7 +60,7 @@ class Naming:
         return ", ".join(
             wording.format(value)
             for (name, (wording, usual)), value in zip(WORDINGS.items(), traits, strict=True)
-            if value not in ("", usual) and (name in self.differing) == differing
+            if value not in ("", usual) and (name in self.differing) == differing and (differing or name not in LISTS)
         )
 
     def label(self, traits: Traits) -> str:
