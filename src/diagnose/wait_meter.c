@@ -5,16 +5,18 @@
 #include "diagnose/records.h"
 #include "group/operation.h"
 
+#include <string.h>
+
 /* The waiting time between two questions. It grows with a large group, whose late rank may be asked by all members, and
  * with the age of a wait, so that a waiting rank still sleeps. */
-#define SAMPLE_SECONDS 10e-3
+#define SAMPLE_SECONDS 25e-3
 #define TRACED_SAMPLE_SECONDS 1e-3
-#define SAMPLE_SECONDS_PER_MEMBER 0.1e-3
+#define SAMPLE_SECONDS_PER_MEMBER 0.25e-3
 #define LONGEST_SAMPLE_SECONDS 1.0
 
-/* A long wait is also asked about at this part of that interval, at twice that age, and so on, so that a new reason
- * reaches the end of a chain soon. */
-#define FIRST_EARLY_SAMPLE 0.2
+/* While a peer's answers change, a long wait is also asked about at this part of that interval, at twice that age, and
+ * so on, so that a new reason reaches the end of a chain soon. */
+#define FIRST_EARLY_SAMPLE 0.1
 
 /* Waits that are longer than this tend to have other reasons than short ones, so the two are sampled separately. */
 #define LONG_WAIT 1e-3
@@ -43,6 +45,7 @@ typedef struct wait_answer {
 typedef struct peer_sample {
   wait_reason reasons[2]; /* the latest, of a short wait and of a long one */
   bool is_unanswered;
+  bool is_steady; /* the latest answer was the same as the one before */
   /* Of the latest question. */
   bool was_long;
   uint64_t wait;
@@ -167,14 +170,11 @@ static double least_interval(const wait_meter *self, const plait_group *group) {
 }
 
 static void begin_wait(wait_meter *self, operation *call, bool needed, double now) {
+  peer *peer = peer_awaited_by(call);
+  bool is_steady = !peer || self->peers[peer_index(peer)].is_steady;
+  double early_sample = is_steady ? INFINITY : now + FIRST_EARLY_SAMPLE * least_interval(self, call->group);
   self->groups->metered.call = call;
-  self->wait = (metered_wait){self->wait.number + 1,
-                              peer_awaited_by(call),
-                              call->times.waiting_since,
-                              now,
-                              now + FIRST_EARLY_SAMPLE * least_interval(self, call->group),
-                              true,
-                              needed};
+  self->wait = (metered_wait){self->wait.number + 1, peer, call->times.waiting_since, now, early_sample, true, needed};
   self->last_reading = now;
 }
 
@@ -292,7 +292,9 @@ void wait_meter_on_answer(wait_meter *self, peer *asked, const control_header *m
     book(self, now);
   /* A peer that blames this rank repeats an answer from before this wait. */
   bool is_stale = answer->reason.cause == PLAIT_WAIT_LATE && answer->reason.rank == self->mux->rank;
-  sample->reasons[sample->was_long] = goes_on && !is_stale ? answer->reason : under_way_from(asked);
+  wait_reason reason = goes_on && !is_stale ? answer->reason : under_way_from(asked);
+  sample->is_steady = memcmp(&reason, &sample->reasons[sample->was_long], sizeof reason) == 0;
+  sample->reasons[sample->was_long] = reason;
   sample->is_unanswered = false;
   sample->round_trip = now - sample->asked;
   if (is_same_wait)
