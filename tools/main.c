@@ -1,5 +1,6 @@
 /* The plait command: picks the subcommand. */
 #include "bench/bench.h"
+#include "bench/dialect.h"
 #include "cli/cli.h"
 #include "info/info.h"
 #include "plot/plot.h"
@@ -11,6 +12,7 @@
 #include <fcntl.h>
 #include <plait.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -66,11 +68,15 @@ static void fill_closed_standard_streams(void) {
 
 int main(int argc, char **argv) {
   fill_closed_standard_streams();
-  if (argc < 2) {
+  /* Under a name such as all_reduce_perf, this is plait bench. The ranks that it starts are told so. */
+  bool is_bench = argc && is_foreign_program(argv[0]) && (argc < 2 || strcmp(argv[1], "bench"));
+  if (argc < 2 && !is_bench) {
     print_help(stderr);
     return STATUS_USAGE;
   }
-  int status = dispatch(argc - 1, argv + 1);
+  char **words = with_words((char *[]){is_bench ? "bench" : NULL, NULL}, argv + !is_bench);
+  int status = dispatch(is_bench ? argc + 1 : argc - 1, words);
+  free(words);
   if (fflush(stdout) || ferror(stdout))
     fail("cannot write the output: %s", strerror(errno));
   return status;

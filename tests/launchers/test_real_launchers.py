@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from cluster import check_job, failure, peers, plain
+from cluster import check_job, failure, output, peers, plain
 from command import BUILD
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--no-python"]
@@ -51,6 +51,14 @@ def test_an_mpi_launcher_spans_two_hosts(a, b, member, tmp_path, command):
     found = peers(check_job(3, a.start(*command, shell, "-n", 3, member, 2))) - {"127.0.0.1"}  # PMIx's own
     assert found
     assert found <= {"10.1.0.1", "10.1.0.2"}
+
+
+def test_a_script_of_nccl_tests_starts_several_ranks_in_each_process(hosts):
+    bench = [BUILD / "bin" / "plait", "bench", "allreduce", "-g", 2, "-e", 8, "-n", 1, "-w", 0]
+    processes = [host.start(*bench, **plain(rank, 2, PLAIT_SECRET="s" * 32)) for rank, host in enumerate(hosts)]
+    table, _ = map(output, processes)
+    assert "# Hosts: 2 " in table
+    assert "ranks: 4 " in table
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,8 @@ def shim():
     return Path(shim_folder().name, "shim.so")
 
 
-def run_with_shim(fault, *arguments):
-    variables = stand_in() | {
+def run_with_shim(fault, *arguments, **variables):
+    variables |= stand_in() | {
         "LD_PRELOAD": str(shim()),
         "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0",
         "PLAIT_TEST_SHIM": fault,

@@ -11,6 +11,8 @@
  *   slow   an all-reduce takes 20 ms longer on a group of several ranks
  *   cramp  once the job has ended, files cannot grow beyond 30,000 bytes
  *   trace  each call of interest prints a word
+ *   details as trace, and an all-reduce prints NAME=VALUE for its input's alignment and for where ranks meet
+ *   colours each rank prints the colour of its split
  *   groups rank 0 prints each group that it makes, and the group and stream of each all-reduce
  * It also serves as an OpenBLAS whose product is all zeros, and with "jitter" takes 20 ms for every third. */
 #include <dlfcn.h>
@@ -27,7 +29,7 @@
 
 static bool asked(const char *fault) {
   const char *wanted = getenv("PLAIT_TEST_SHIM");
-  return wanted && !strcmp(wanted, fault);
+  return wanted && (!strcmp(wanted, fault) || (!strcmp(wanted, "details") && !strcmp(fault, "trace")));
 }
 
 static void trace(const char *word) {
@@ -42,13 +44,23 @@ static bool skips(plait_dtype dtype) {
 
 #define UNLESS_SKIPPED(function, ...) (skips(dtype) ? PLAIT_OK : REAL(function)(group, __VA_ARGS__, work))
 
+static void print_details(const void *in) {
+  static const char *const variables[] = {"MASTER_ADDR", "MASTER_PORT", "PLAIT_RENDEZVOUS"};
+  fprintf(stderr, "misaligned=%zu\n", (size_t)in % 8);
+  for (size_t i = 0; i < sizeof variables / sizeof *variables; i++)
+    if (getenv(variables[i]))
+      fprintf(stderr, "%s=%s\n", variables[i], getenv(variables[i]));
+}
+
 plait_status plait_allreduce(plait_group *group, const void *in, void *out, size_t count, plait_dtype dtype,
                              plait_op op, plait_work **work) {
   static float previous;
-  float first = *(const float *)in;
+  float first = asked("trace") ? *(const float *)in : 0;
   trace(work ? "asynchronous" : "call");
   trace(first == previous ? "same_input" : "new_input");
   previous = first;
+  if (asked("details"))
+    print_details(in);
   if (asked("groups") && plait_rank(group) == 0)
     fprintf(stderr, "call %zu %p %p\n", count, (void *)group, (void *)plait_stream_current());
   plait_status status = UNLESS_SKIPPED(plait_allreduce, in, out, count, dtype, op);
@@ -76,6 +88,16 @@ plait_status plait_alltoall(plait_group *group, const void *in, void *out, size_
 plait_status plait_reduce(plait_group *group, const void *in, void *out, size_t count, plait_dtype dtype, plait_op op,
                           int root, plait_work **work) {
   return UNLESS_SKIPPED(plait_reduce, in, out, count, dtype, op, root);
+}
+
+plait_status plait_scan(plait_group *group, const void *in, void *out, size_t count, plait_dtype dtype, plait_op op,
+                        plait_work **work) {
+  return UNLESS_SKIPPED(plait_scan, in, out, count, dtype, op);
+}
+
+plait_status plait_exscan(plait_group *group, const void *in, void *out, size_t count, plait_dtype dtype, plait_op op,
+                          plait_work **work) {
+  return UNLESS_SKIPPED(plait_exscan, in, out, count, dtype, op);
 }
 
 plait_status plait_reduce_scatter(plait_group *group, const void *in, void *out, size_t count_per_rank,
@@ -134,6 +156,8 @@ plait_status plait_group_split(plait_group *parent, int color, int key, const pl
                                plait_group **group) {
   plait_status status =
       REAL(plait_group_split)(parent, asked("mix") ? plait_rank(parent) / 2 : color, key, options, group);
+  if (asked("colours"))
+    fprintf(stderr, "rank %d colour %d\n", plait_rank(parent), color);
   if (asked("groups") && plait_rank(parent) == 0)
     fprintf(stderr, "group %p %d %d\n", (void *)*group, plait_size(*group), options->high_priority);
   return status;

@@ -5,7 +5,7 @@ import re
 import pytest
 from command import REPOSITORY, output, plait
 
-BENCH_PAGES = ["benchmarks", "replay"]
+BENCH_PAGES = ["benchmarks", "benchmark-scripts", "replay"]
 
 
 def flags_in(place, text):
@@ -64,9 +64,12 @@ def test_help_and_the_manual_list_the_same_flags(command):
         ("bench allreduce -d float,quad", '"quad": give all, or a comma list of bool, int8'),
         ("bench allreduce -o mean", '"mean": give all, or a comma list of sum, prod'),
         ("bench allreduce -o bxor", "bxor is not defined for float32"),
-        ("bench allreduce -g 8", '"8": a process is one rank'),
+        ("bench allreduce -g 4 --ranks 6", "must be a multiple of the 4"),
+        ("bench allreduce -g 99999 -t 99999", "give 32767 ranks at most"),
+        ("bench hypercube -g 3", "power of two"),
+        ("bench scan -o avg", "avg is not defined for float32 in scan"),
         ("bench allreduce --memory gpu", '"gpu": give one of ordinary|plait'),
-        ("bench --bitwidth 4", '--bitwidth cannot be "4": give one of 32|16|8'),
+        ("bench --bitwidth 5", '--bitwidth cannot be "5": give one of 32|16|8'),
         ("bench --enable-profiler", "--enable-profiler cannot be honoured"),
         ("bench --col all_reduce", 'no flag "--col"'),
         ("bench --b lots", '--b cannot be "lots"'),

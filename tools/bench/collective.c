@@ -5,6 +5,7 @@
 #include "cli/cli.h"
 
 #include <stdio.h>
+#include <strings.h>
 
 static plait_status allreduce(const call *call, plait_work **work) {
   return plait_allreduce(call->group, call->in, call->out, call->count, call->dtype, call->op, work);
@@ -12,6 +13,14 @@ static plait_status allreduce(const call *call, plait_work **work) {
 
 static plait_status reduce(const call *call, plait_work **work) {
   return plait_reduce(call->group, call->in, call->out, call->count, call->dtype, call->op, call->root, work);
+}
+
+static plait_status scan(const call *call, plait_work **work) {
+  return plait_scan(call->group, call->in, call->out, call->count, call->dtype, call->op, work);
+}
+
+static plait_status exscan(const call *call, plait_work **work) {
+  return plait_exscan(call->group, call->in, call->out, call->count, call->dtype, call->op, work);
 }
 
 static plait_status reduce_scatter(const call *call, plait_work **work) {
@@ -76,6 +85,25 @@ plait_status start_messages(const call *call, plait_work **work) {
   return status;
 }
 
+static plait_status exchange(const call *call, int peer, const void *in, void *out, size_t count, plait_work **work) {
+  plait_status status = plait_recv(call->group, out, count, call->dtype, peer, 0, NULL, work);
+  return status ? status : plait_send(call->group, in, count, call->dtype, peer, 0, work);
+}
+
+/* An all-gather. In round k a rank swaps the blocks that it has with the rank whose number differs in bit k. */
+static plait_status hypercube(const call *call, plait_work **work) {
+  int rank = plait_rank(call->group), width = 1 << call->round, first = rank & -width;
+  size_t bytes = call->count * plait_dtype_size(call->dtype);
+  char *own = (char *)call->out + (size_t)first * bytes;
+  plait_status status = PLAIT_OK;
+  if (!call->round && own != call->in)
+    status = exchange(call, rank, call->in, own, call->count, work);
+  if (!status && width < plait_size(call->group))
+    status = exchange(call, rank ^ width, call->round ? own : call->in,
+                      (char *)call->out + (size_t)(first ^ width) * bytes, call->count * (size_t)width, work);
+  return status;
+}
+
 /* An empty list stands for all ranks. */
 static bool includes(const list *ranks, int rank) { return !ranks->count || list_holds(ranks, (size_t)rank); }
 
@@ -104,12 +132,15 @@ static const collective collectives[] = {
     {"alltoall", alltoall, .in = PER_RANK, .out = PER_RANK, .bus_passes = 1},
     {"broadcast", broadcast, .in = ROOT_ONLY, .one_buffer = true},
     {"barrier", barrier, .no_data = true},
+    {"scan", scan, .reduces = true, .scan = INCLUSIVE},
+    {"exscan", exscan, .reduces = true, .scan = EXCLUSIVE},
     {"reduce_scatterv", reduce_scatterv, .in = PER_RANK, .bus_passes = 1, .reduces = true, .uneven = true},
     {"allgatherv", allgatherv, .out = PER_RANK, .bus_passes = 1, .uneven = true},
     {"gatherv", gatherv, .out = PER_RANK | ROOT_ONLY, .bus_passes = 1, .uneven = true},
     {"scatterv", scatterv, .in = PER_RANK | ROOT_ONLY, .bus_passes = 1, .uneven = true},
     {"alltoallv", alltoallv, .in = PER_RANK, .out = PER_RANK, .bus_passes = 1, .uneven = true},
     {"sendrecv", start_messages, .sends = to_the_next},
+    {"hypercube", hypercube, .out = PER_RANK, .bus_passes = 1, .is_hypercube = true},
     {"incast", start_messages, .out = ROOT_ONLY, .sends = to_the_root},
     {"multicast", start_messages, .in = ROOT_ONLY, .sends = from_the_root},
 };
@@ -148,6 +179,10 @@ bool collective_works_in_place(const collective *collective) {
   return !collective->sends && !(collective->uneven && collective->in & collective->out & PER_RANK);
 }
 
+int collective_rounds(const collective *collective, int ranks) {
+  return collective->is_hypercube && ranks > 1 ? ffs(ranks) - 1 : 1;
+}
+
 int collective_messages_at_root(const collective *collective, const routes *routes, int ranks) {
   int messages = 0;
   for (int rank = 0; collective->sends && rank < ranks; rank++)
@@ -160,6 +195,13 @@ double collective_bus_factor(const collective *collective, const routes *routes,
   if (collective->sends && collective_has_root(collective))
     return collective_messages_at_root(collective, routes, ranks);
   return collective->bus_passes ? collective->bus_passes * (ranks - 1.0) / ranks : 1;
+}
+
+bool spans_hosts(const plait_group *group) {
+  for (int rank = 0; rank < plait_size(group); rank++)
+    if (plait_group_host(group, rank))
+      return true;
+  return false;
 }
 
 void require(plait_status status) {

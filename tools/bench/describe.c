@@ -24,9 +24,15 @@ double bus_bandwidth(const workload *workload, double seconds) {
          collective_bus_factor(point->collective, &point->routes, plait_size(workload->group));
 }
 
+/* nccl-tests counts only the blocks that a hypercube's rank receives. */
+double algorithm_bandwidth(const workload *workload, double seconds) {
+  return workload->point.collective->is_hypercube ? bus_bandwidth(workload, seconds)
+                                                  : bandwidth(workload->bytes, seconds);
+}
+
 json_t *speed_json(const workload *workload, const measurement *measured) {
   return merge_json(measurement_json(measured),
-                    json_pack("{s:f, s:f}", "algbw", bandwidth(workload->bytes, measured->seconds), "busbw",
+                    json_pack("{s:f, s:f}", "algbw", algorithm_bandwidth(workload, measured->seconds), "busbw",
                               bus_bandwidth(workload, measured->seconds)));
 }
 

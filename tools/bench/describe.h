@@ -13,6 +13,7 @@ json_t *workload_json(const workload *workload);
 #define KIND_COLUMNS "  %11s  %6s  %4s"
 void print_kind(report *report, const point *point);
 
+double algorithm_bandwidth(const workload *workload, double seconds);
 double bus_bandwidth(const workload *workload, double seconds);
 
 /* The measurement of one of the workload's calls, with its bandwidths. */

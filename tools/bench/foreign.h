@@ -4,7 +4,7 @@
 
 #include "cli/flags.h"
 
-/* Those that change nothing that is measured are ignored. Of the others, only a value that asks for nothing passes. */
+/* Those that can make no difference are accepted. Of the others, only a value that asks for nothing passes. */
 extern const flag_table foreign_flags;
 
 /* The value of PARAM's --mode, or NULL. */

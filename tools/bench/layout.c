@@ -52,7 +52,7 @@ static void transpose(plait_group *group, const size_t *own, size_t *others) {
 /* In an all-to-all each rank may have been given a split of its own, so the other side is learnt from the peers. */
 static void exchange_splits(layout *self, const routes *routes, plait_group *group) {
   int ranks = plait_size(group);
-  if (!routes->in_split.count)
+  if (routes->out_split.count && !routes->in_split.count)
     transpose(group, routes->out_split.items, self->in_counts);
   transpose(group, self->in_counts, self->out_counts);
   for (size_t peer = 0; peer < routes->out_split.count; peer++)
@@ -68,6 +68,14 @@ static void exchange_splits(layout *self, const routes *routes, plait_group *gro
   transpose(group, self->positions, self->positions);
 }
 
+/* Of an alltoallv, for the rank that is so far ahead of this one. */
+static size_t unequal_block(const routes *routes, size_t elements, size_t ranks, size_t distance) {
+  if (routes->has_empty_block)
+    return distance == 1 ? 0 : elements / (ranks - 1) + (distance ? 0 : elements % (ranks - 1));
+  double weight = 1 - routes->spread + routes->spread * 2 * (double)distance / (double)(ranks - 1);
+  return (size_t)(weight * (double)elements) / ranks;
+}
+
 static void fill_blocks(layout *self, const collective *collective, const routes *routes, plait_group *group,
                         size_t elements) {
   int rank = plait_rank(group), ranks = plait_size(group);
@@ -75,8 +83,12 @@ static void fill_blocks(layout *self, const collective *collective, const routes
   const list *split = routes->in_split.count ? &routes->in_split : &routes->out_split;
   bool follows_split = collective->uneven && split->count;
   int shares = in_blocks || out_blocks ? ranks : 1;
+  bool is_unequal = collective->uneven && in_blocks && out_blocks && ranks > 1;
   for (int peer = 0; peer < ranks; peer++)
-    self->in_counts[peer] = follows_split ? split->items[peer] : elements / (size_t)shares;
+    self->in_counts[peer] =
+        follows_split ? split->items[peer]
+        : is_unequal  ? unequal_block(routes, elements, (size_t)ranks, (size_t)((peer - rank + ranks) % ranks))
+                      : elements / (size_t)shares;
   size_t own = self->in_counts[rank];
   self->total = sum(self->in_counts, shares);
   self->count = self->total / (size_t)shares;
@@ -89,7 +101,7 @@ static void fill_blocks(layout *self, const collective *collective, const routes
     self->sources[block] = out_blocks ? block : routes->root;
     self->positions[block] = in_blocks ? self->own_offset : 0;
   }
-  if (follows_split && in_blocks && out_blocks)
+  if (collective->uneven && in_blocks && out_blocks)
     exchange_splits(self, routes, group);
 }
 

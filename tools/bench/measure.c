@@ -63,14 +63,16 @@ size_t total_wrong(plait_group *world, size_t own) {
   return total;
 }
 
-static percentiles slowest_in_each_iteration(plait_group *world, tally *own) {
+static percentiles slowest_in_each_iteration(plait_group *world, tally *own, size_t skipped) {
   bool is_root = plait_rank(world) == 0;
   require(plait_reduce(world, own->samples, is_root ? own->samples : NULL, own->sample_count, PLAIT_F64, PLAIT_MAX, 0,
                        NULL));
-  return percentiles_of(own->samples, is_root ? own->sample_count : 0);
+  return is_root && own->sample_count > skipped ? percentiles_of(own->samples + skipped, own->sample_count - skipped)
+                                                : (percentiles){0};
 }
 
-static measurement combine_ranks(plait_group *world, tally *own, int statistic) {
+static measurement combine_ranks(const experiment *experiment, tally *own) {
+  plait_group *world = experiment->world;
   double own_mean = own->idle ? -1 : own->seconds / (double)own->iterations, sum = 0;
   double *means = gather(world, &own_mean, sizeof own_mean);
   size_t active = 0;
@@ -78,15 +80,18 @@ static measurement combine_ranks(plait_group *world, tally *own, int statistic) 
     if (means[rank] >= 0)
       sum += means[active++] = means[rank];
   double first = means[0];
-  percentiles over_ranks = percentiles_of(means, active);
+  percentiles over_ranks = percentiles_of(means, active), interpolated = percentiles_interpolated(means, active);
   free(means);
   const double seconds[] = {[TIME_OF_RANK_0] = first,
                             [TIME_MEAN] = sum / (double)MAX(active, 1),
                             [TIME_MINIMUM] = over_ranks.min,
                             [TIME_MAXIMUM] = over_ranks.max};
-  measurement result = {.seconds = seconds[statistic], .iterations = own->iterations, .over_ranks = over_ranks};
+  measurement result = {.seconds = seconds[experiment->statistic],
+                        .iterations = own->iterations,
+                        .over_ranks = over_ranks,
+                        .interpolated = interpolated};
   result.wrong = total_wrong(world, own->wrong);
-  result.over_iterations = slowest_in_each_iteration(world, own);
+  result.over_iterations = slowest_in_each_iteration(world, own, experiment->skipped);
   return result;
 }
 
@@ -95,10 +100,10 @@ void measure(const experiment *experiment, const request *request, measurement *
   repeat(experiment, request->warmups, warmup_goal, tallies);
   for (size_t i = 0; i < experiment->tally_count; i++)
     tallies[i] = (tally){.wrong = tallies[i].wrong, .samples = tallies[i].samples};
-  goal goal = {timing_goal.seconds, MAX(timing_goal.iterations, experiment->least_iterations)};
+  goal goal = {timing_goal.seconds, MAX(timing_goal.iterations, experiment->least_iterations) + experiment->skipped};
   repeat(experiment, request->iterations, goal, tallies);
   for (size_t i = 0; i < experiment->tally_count; i++) {
-    results[i] = combine_ranks(experiment->world, &tallies[i], experiment->statistic);
+    results[i] = combine_ranks(experiment, &tallies[i]);
     free(tallies[i].samples);
   }
   free(tallies);

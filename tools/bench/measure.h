@@ -31,6 +31,7 @@ typedef struct experiment {
   size_t tally_count;
   int statistic;
   size_t least_iterations; /* if the number of iterations is adaptive; 0 for the default */
+  size_t skipped;          /* the first timed iterations that the percentiles leave out */
 } experiment;
 
 typedef struct measurement {
@@ -38,6 +39,7 @@ typedef struct measurement {
   size_t iterations;
   size_t wrong;                /* elements, over all ranks and all checked calls */
   percentiles over_ranks;      /* of their means */
+  percentiles interpolated;    /* the same, as PARAM takes them */
   percentiles over_iterations; /* of the slowest rank in each; only rank 0 has them */
 } measurement;
 

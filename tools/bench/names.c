@@ -68,7 +68,18 @@ void select_named(const flag *flag, const char *word, const char *(*name_at)(int
   *(selection *)flag->target |= matches;
 }
 
-static void select_dtype(const flag *flag, const char *word) { select_named(flag, word, dtype_name_at); }
+static char typed_dtypes[PLAIT_C128 + 1][24];
+
+static void select_dtype(const flag *flag, const char *word) {
+  plait_dtype dtype;
+  select_named(flag, word, dtype_name_at);
+  if (dtype_named(word, &dtype))
+    sscanf(word, "%23s", typed_dtypes[dtype]);
+}
+
+const char *dtype_as_typed(plait_dtype dtype) {
+  return *typed_dtypes[dtype] ? typed_dtypes[dtype] : plait_dtype_name(dtype);
+}
 
 static void select_op(const flag *flag, const char *word) { select_named(flag, word, op_name_at); }
 

@@ -18,6 +18,9 @@ void select_named(const flag *flag, const char *word, const char *(*name_at)(int
 /* False if no type has this name. */
 bool dtype_named(const char *word, plait_dtype *dtype);
 
+/* The word by which the command line chose this type, or else plait's name. */
+const char *dtype_as_typed(plait_dtype dtype);
+
 /* plait's reductions and then the pre-multiplied sum, for index 0, 1 and so on; then NO_OP. */
 plait_op op_at(int index);
 

@@ -1,6 +1,7 @@
 /* The mode that starts several collectives together, and compares each with its time alone. */
 #include "bench/describe.h"
 #include "bench/mode.h"
+#include "bench/param_rows.h"
 #include "bench/series.h"
 
 #include <stdlib.h>
@@ -172,6 +173,7 @@ static void report_point(const overlap *self, const measurement *times) {
   report_print(self->report, " %6s  %15s  %12zu" KIND_COLUMNS "  %5s  %8s", "all", "-", bytes,
                plait_dtype_name(self->workloads->point.dtype), "-", "-", "-", "-");
   print_times(self, bytes, alone, together, wrong);
+  param_collectives(self->report, self->workloads, self->count, together);
   report_row(self->report, merge_json(shared_json(self),
                                       json_pack("{s:I, s:f, s:o, s:f, s:o}", "bytes", (json_int_t)bytes, "sum_alone_us",
                                                 alone * 1e6, "together", measurement_json(together), "ratio",
@@ -224,7 +226,7 @@ static co_runners paired_co_runners(void) {
 
 static void prepare(const request *request, char **operands) {
   (void)operands;
-  options.series = series_from_flags();
+  options.series = series_from_flags(request);
   if (!options.pair_count)
     add_pair((paired){collective_named("allreduce"), NO_SIZE});
   series_set_co_runners(paired_co_runners());
@@ -266,7 +268,7 @@ static void run(const request *request, plait_group *world, report *report) {
   }
   if (request->blocking > 0)
     report_no_effect(report, "blocking", "only asynchronous calls can overlap");
-  series_report(options.series, request, report);
+  series_report(options.series, request, world, report);
   report_fields(report, json_pack("{s:I}", "groups", (json_int_t)groups));
   report_print(report,
                "# %zu collectives on %zu %s; \"all\" sets the time until all have ended against the sum alone\n",

@@ -36,10 +36,18 @@ static uint64_t random_bits(size_t position, int stream) {
   return bits ^ bits >> 32;
 }
 
-/* Which contributor this rank is at position; CONTRIBUTORS or more if it is none. */
-static int role(const pattern *self, size_t position) {
-  return (int)((random_bits(position, CONTRIBUTORS) % (uint64_t)self->ranks + (uint64_t)self->rank) %
-               (uint64_t)self->ranks);
+/* Which contributor a rank is at position; CONTRIBUTORS or more if it is none. */
+static int role(const pattern *self, size_t position, int rank) {
+  return (int)((random_bits(position, CONTRIBUTORS) % (uint64_t)self->ranks + (uint64_t)rank) % (uint64_t)self->ranks);
+}
+
+/* The inputs that make up a result: those of all the contributors, or of each rank of a scan's prefix. */
+static int count_terms(const pattern *self) {
+  return self->prefix < self->ranks ? self->prefix : MIN(self->ranks, CONTRIBUTORS);
+}
+
+static int role_of_term(const pattern *self, size_t position, int term) {
+  return self->prefix < self->ranks ? role(self, position, term) : term;
 }
 
 static bool is_idempotent(plait_op op) {
@@ -83,9 +91,10 @@ static uint64_t combine_integers(plait_op op, bool is_signed, uint64_t a, uint64
 
 static uint64_t integer_result(const pattern *self, size_t position) {
   bool is_signed = formats[self->dtype].kind == SIGNED;
-  uint64_t result = integer_input(self, position, 0);
-  for (int role = 1; role < MIN(self->ranks, CONTRIBUTORS); role++)
-    result = wrap(self, combine_integers(self->op, is_signed, result, integer_input(self, position, role)));
+  uint64_t result = integer_input(self, position, role_of_term(self, position, 0));
+  for (int term = 1; term < count_terms(self); term++)
+    result = wrap(self, combine_integers(self->op, is_signed, result,
+                                         integer_input(self, position, role_of_term(self, position, term))));
   if (self->op == PLAIT_AVG)
     return is_signed ? (uint64_t)((int64_t)result / self->ranks) : result / (uint64_t)self->ranks;
   return formats[self->dtype].kind == BOOLEAN ? result != 0 : result;
@@ -112,9 +121,9 @@ static double complex float_input(const pattern *self, size_t position, int role
 }
 
 static double complex float_result(const pattern *self, size_t position) {
-  double complex result = float_input(self, position, 0);
-  for (int role = 1; role < MIN(self->ranks, CONTRIBUTORS); role++) {
-    double complex next = float_input(self, position, role);
+  double complex result = float_input(self, position, role_of_term(self, position, 0));
+  for (int term = 1; term < count_terms(self); term++) {
+    double complex next = float_input(self, position, role_of_term(self, position, term));
     if (is_idempotent(self->op))
       result = (self->op == PLAIT_MIN ? fmin : fmax)(creal(result), creal(next));
     else
@@ -177,7 +186,8 @@ static double tolerance_of(const pattern *self, plait_wire_format wire_format) {
 
 pattern pattern_create(plait_dtype dtype, plait_op op, int rank, int ranks, size_t seed,
                        plait_wire_format wire_format) {
-  pattern self = {.dtype = dtype, .op = op, .rank = rank, .ranks = ranks, .element = plait_dtype_size(dtype)};
+  pattern self = {
+      .dtype = dtype, .op = op, .rank = rank, .ranks = ranks, .seed = seed, .element = plait_dtype_size(dtype)};
   self.tolerance = tolerance_of(&self, wire_format);
   self.input = allocate(PERIOD, self.element);
   self.result = op == NO_OP ? NULL : allocate(PERIOD, self.element);
@@ -188,14 +198,26 @@ pattern pattern_create(plait_dtype dtype, plait_op op, int rank, int ranks, size
     } else if (op == NO_OP) {
       store(&self, self.input, position, random_bits(draw, 0), random_bits(draw, 1));
     } else if (formats[dtype].kind >= REAL) {
-      store_float(&self, self.input, position, float_input(&self, draw, role(&self, draw)));
-      store_float(&self, self.result, position, float_result(&self, draw));
+      store_float(&self, self.input, position, float_input(&self, draw, role(&self, draw, rank)));
     } else {
-      store(&self, self.input, position, integer_input(&self, draw, role(&self, draw)), 0);
-      store(&self, self.result, position, integer_result(&self, draw), 0);
+      store(&self, self.input, position, integer_input(&self, draw, role(&self, draw, rank)), 0);
     }
   }
+  pattern_set_prefix(&self, ranks);
   return self;
+}
+
+void pattern_set_prefix(pattern *self, int prefix) {
+  if (prefix == self->prefix)
+    return;
+  self->prefix = prefix;
+  for (size_t position = 0; self->result && position < PERIOD; position++) {
+    size_t draw = self->seed * PERIOD + position;
+    if (formats[self->dtype].kind >= REAL)
+      store_float(self, self->result, position, float_result(self, draw));
+    else
+      store(self, self->result, position, integer_result(self, draw), 0);
+  }
 }
 
 void pattern_destroy(pattern *self) {
@@ -230,7 +252,7 @@ static size_t count_differences(const pattern *self, const unsigned char *left, 
 size_t pattern_count_wrong(const pattern *self, const void *buffer, size_t count, size_t position, int source) {
   const unsigned char *period = self->result ? self->result : self->input;
   size_t start = phase(self, position, source), wrong = 0;
-  for (size_t done = 0; done < count; done += PERIOD - start, start = 0)
+  for (size_t done = 0; self->prefix && done < count; done += PERIOD - start, start = 0)
     wrong += count_differences(self, (const unsigned char *)buffer + done * self->element,
                                period + start * self->element, MIN(count - done, PERIOD - start));
   return wrong;

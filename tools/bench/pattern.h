@@ -17,6 +17,8 @@ typedef struct pattern {
   plait_dtype dtype;
   plait_op op;
   int rank, ranks;
+  int prefix; /* how many of the lowest ranks the result is of; only in a scan not all */
+  size_t seed;
   size_t element;        /* in bytes */
   double tolerance;      /* 0 unless a wire format may round the values */
   unsigned char *input;  /* one period of this rank's */
@@ -25,6 +27,9 @@ typedef struct pattern {
 
 /* Patterns of different seeds have nothing in common. */
 pattern pattern_create(plait_dtype dtype, plait_op op, int rank, int ranks, size_t seed, plait_wire_format wire_format);
+
+/* Makes the result that of a scan over so many ranks. With none, any output is right. */
+void pattern_set_prefix(pattern *self, int prefix);
 void pattern_destroy(pattern *self);
 
 /* Writes this rank's input from position on. */

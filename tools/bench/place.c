@@ -8,10 +8,20 @@
 #include <stdlib.h>
 #include <string.h>
 
+static int first_device, device_count; /* 0 for all */
+
+void place_use_devices(int first, int count) {
+  first_device = first;
+  device_count = count;
+}
+
 int place_device(int rank) {
   int count, chosen;
   require(cuda_open(&count));
-  CUDA(cuDeviceGet, &chosen, rank % count);
+  if (first_device + device_count > count)
+    refuse("NCCL_TESTS_DEVICE asks for GPUs up to number %d, and %d are visible", first_device + device_count - 1,
+           count);
+  CUDA(cuDeviceGet, &chosen, first_device + rank % (device_count ? device_count : count));
   return chosen;
 }
 
@@ -46,6 +56,8 @@ void place_close(place *self) {
   plait_stream_destroy(self->host_stream);
   if (!self->stream)
     return;
+  for (size_t i = 0; i < LENGTH(self->events) && self->events[i]; i++)
+    CUDA(cuEventDestroy, self->events[i]);
   plait_stream_destroy(self->stream);
   CUDA(cuStreamDestroy, self->handle);
   free(self->mirror);
@@ -101,6 +113,31 @@ void place_enter(const place *self) {
 void place_leave(const place *self) {
   if (self->stream || self->host_stream)
     require(plait_stream_set_current(NULL));
+}
+
+void place_start_timer(place *self) {
+  for (size_t i = 0; i < LENGTH(self->events); i++)
+    if (!self->events[i])
+      CUDA(cuEventCreate, &self->events[i], 0);
+  CUDA(cuEventRecord, self->events[0], self->handle);
+}
+
+double place_stop_timer(const place *self, plait_work *const *works, size_t count) {
+  float milliseconds;
+  for (size_t i = 0; i < count; i++)
+    if (works[i])
+      require(plait_stream_wait_work(self->stream, works[i]));
+  CUDA(cuEventRecord, self->events[1], self->handle);
+  CUDA(cuEventSynchronize, self->events[1]);
+  CUDA(cuEventElapsedTime, &milliseconds, self->events[0], self->events[1]);
+  return milliseconds / 1e3;
+}
+
+void place_wait(const place *self, plait_work **works, size_t count) {
+  if (!*works)
+    place_synchronize(self);
+  for (size_t i = 0; i < count; i++)
+    finish_work(&works[i]);
 }
 
 void place_synchronize(const place *self) {

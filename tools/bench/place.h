@@ -16,12 +16,16 @@ typedef struct place {
   /* All NULL on the host. */
   plait_stream *stream; /* adopts handle */
   void *handle;
-  void *mirror; /* host memory for one call's buffer */
+  void *events[2]; /* the timer's start and end, once it is used */
+  void *mirror;    /* host memory for one call's buffer */
   size_t mirror_bytes;
 } place;
 
 /* The GPU of a rank, as the driver names it. Ranks take the visible devices in turn. */
 int place_device(int rank);
+
+/* Makes them take only these. */
+void place_use_devices(int first, int count);
 
 /* most_bytes is the most that is read or written at once. */
 place place_open(int device, int memory, int rank, size_t most_bytes);
@@ -48,6 +52,13 @@ const void *place_read(const place *self, const void *buffer, size_t bytes);
 /* Between these two, the thread's calls take this place's stream and buffers. */
 void place_enter(const place *self);
 void place_leave(const place *self);
+
+/* Waits for calls, and clears their handles. These are all NULL if the calls were made without. */
+void place_wait(const place *self, plait_work **works, size_t count);
+
+/* On a device: the seconds by its own clock for the calls between these two, whose handles are as above. */
+void place_start_timer(place *self);
+double place_stop_timer(const place *self, plait_work *const *works, size_t count);
 
 /* Waits for calls that were made without a work handle. On a device they have only been queued. */
 void place_synchronize(const place *self);

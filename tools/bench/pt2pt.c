@@ -1,8 +1,10 @@
 /* The mode that times messages: between pairs of ranks, to one rank and from one. */
 #include "bench/describe.h"
 #include "bench/mode.h"
+#include "bench/param_rows.h"
 #include "bench/series.h"
 
+#include <stdlib.h>
 #include <sys/param.h>
 
 enum { MOST_WINDOW_BYTES = 64 << 20 };
@@ -50,6 +52,7 @@ static void read_patterns(const flag *flag, const char *text) { read_items(flag,
 static struct {
   const series *series;
   selection patterns;
+  bool has_param_rows; /* which need exactly the four patterns of pairs */
   int pairing;
   int window;
   routes pairs; /* each source with the destination in the same place */
@@ -70,6 +73,9 @@ typedef struct pt2pt {
   report *report;
   workload legs[2]; /* the second answers the first */
   size_t leg_count;
+  /* A row of PARAM's has all four patterns of a type and size, which are measured one pattern after another. */
+  param_messages *rows;
+  size_t visits[PAIR_PATTERNS];
 } pt2pt;
 
 static void run_iterations(void *context, size_t iterations, tally *tally) {
@@ -91,7 +97,7 @@ static void run_iterations(void *context, size_t iterations, tally *tally) {
   }
 }
 
-static bool is(const point *point, int pattern) { return point->collective == &pair_patterns[pattern]; }
+static bool is(const point *point, int pattern) { return point->collective->name == pair_patterns[pattern].name; }
 
 /* On all ranks, for one step of the window. */
 static size_t count_messages(const point *point, int ranks) {
@@ -121,6 +127,22 @@ static void report_point(const pt2pt *self, size_t messages, const measurement *
                                                 report_wrong(self->report, time->wrong))));
 }
 
+static void add_to_param_row(pt2pt *self, const measurement *time) {
+  const point *point = &self->legs->point;
+  if (is(point, PING)) {
+    self->rows = grow(self->rows, self->visits[PING], sizeof *self->rows);
+    self->rows[self->visits[PING]++].ping = time->interpolated;
+  } else if (is(point, PINGPONG)) {
+    self->rows[self->visits[PINGPONG]++].pingpong = time->interpolated;
+  } else if (is(point, ONEWAY)) {
+    self->rows[self->visits[ONEWAY]++].oneway = time->seconds;
+  } else {
+    param_messages *row = &self->rows[self->visits[TWOWAY]++];
+    row->twoway = time->seconds;
+    param_pt2pt(self->report, self->legs, options.pairs.sources.count, row);
+  }
+}
+
 static void visit(void *context, const point *given, size_t size_index) {
   (void)size_index;
   pt2pt *self = context;
@@ -138,18 +160,22 @@ static void visit(void *context, const point *given, size_t size_index) {
   measurement time;
   measure(&(experiment){self->world, run_iterations, self, 1, .statistic = TIME_MAXIMUM}, self->request, &time);
   report_point(self, messages, &time);
+  if (options.has_param_rows)
+    add_to_param_row(self, &time);
 }
 
 static void prepare(const request *request, char **operands) {
   (void)operands;
   const routes *given = series_routes();
   bool names_pairs = options.pairing != NOT_GIVEN || given->sources.count || given->destinations.count;
+  options.has_param_rows = request->dialect.tool == DIALECT_PARAM && names_pairs && !options.patterns;
   if (!options.patterns)
     options.patterns = names_pairs ? (1U << PAIR_PATTERNS) - 1 : ~0U;
   for (size_t i = 0; pattern_at(i); i++)
     if (options.patterns >> i & 1)
-      series_add(pattern_at(i));
-  options.series = series_from_flags();
+      series_add(pattern_at(i), pattern_at(i)->name);
+  options.series = series_from_flags(request);
+  series_use_one_group();
   request_check_memory(request, 2 * series_memory(options.series), "-e");
 }
 
@@ -189,6 +215,7 @@ static void check(const request *request, int rank, int ranks) {
 }
 
 static void run(const request *request, plait_group *world, report *report) {
+  report_use_param_rows(report, options.has_param_rows);
   pt2pt self = {request, world, report, .leg_count = 0};
   for (size_t i = 0; i < LENGTH(self.legs); i++)
     self.legs[i] = series_workload(options.series, request, world, world, i);
@@ -207,6 +234,7 @@ static void run(const request *request, plait_group *world, report *report) {
   series_walk(options.series, plait_size(world), report, visit, &self);
   for (size_t i = 0; i < LENGTH(self.legs); i++)
     workload_destroy(&self.legs[i]);
+  free(self.rows);
 }
 
 static const flag_table pt2pt_flags = {"Flags of pt2pt", flags, LENGTH(flags)};

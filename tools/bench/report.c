@@ -18,6 +18,8 @@ struct report {
   const request *request;
   json_t *document, *rows;
   progress progress;
+  bool has_param_rows;
+  const char *failure; /* NULL for none */
   size_t wrong;
   uint64_t direct_calls;
   json_t *direct_refusal; /* NULL for none */
@@ -60,13 +62,33 @@ report *report_begin(const request *request, const char *mode, plait_group *worl
   return self;
 }
 
-void report_print(report *self, const char *format, ...) {
-  if (!self || self->request->printed != PRINT_TABLE)
+static void print_table(report *self, bool is_param, const char *format, va_list arguments) {
+  if (!self || self->request->printed != PRINT_TABLE || is_param != self->has_param_rows)
     return;
   progress_clear(&self->progress);
-  WITH_ARGUMENTS(vprintf(format, arguments));
+  vprintf(format, arguments);
   if (*format && strchr(format, 0)[-1] == '\n' && fflush(stdout))
     fail("cannot write the table: %s", strerror(errno));
+}
+
+void report_print(report *self, const char *format, ...) {
+  WITH_ARGUMENTS(print_table(self, false, format, arguments));
+}
+
+void report_print_param(report *self, const char *format, ...) {
+  WITH_ARGUMENTS(print_table(self, true, format, arguments));
+}
+
+void report_use_param_rows(report *self, bool uses) {
+  if (self)
+    self->has_param_rows = uses;
+}
+
+const char *report_tag(const report *self) { return self ? self->request->tag : NULL; }
+
+void report_failure(report *self, const char *reason) {
+  if (self)
+    self->failure = reason;
 }
 
 void report_no_effect(const report *self, const char *flag, const char *reason) {
@@ -96,7 +118,7 @@ void report_fields(report *self, json_t *fields) {
 }
 
 void report_row(report *self, json_t *row) {
-  if (self)
+  if (self && request_has_document(self->request))
     append_json(self->rows, row);
   else
     json_decref(row);
@@ -151,6 +173,7 @@ void report_end(report *self) {
     return;
   const request *request = self->request;
   size_t wrong = self->wrong;
+  const char *failure = self->failure;
   finish_table(self);
   report_fields(self, json_pack("{s:o, s:I, s:o?, s:o?}", "results", self->rows, "direct_calls",
                                 (json_int_t)self->direct_calls, "direct_refusal", self->direct_refusal, "wrong",
@@ -165,6 +188,8 @@ void report_end(report *self) {
   free(self);
   if (wrong)
     fail("%zu elements of the results were wrong", wrong);
+  if (failure)
+    fail("%s", failure);
   if (!written)
     exit(STATUS_FAILURE);
 }

@@ -23,6 +23,16 @@ report *report_begin(const request *request, const char *mode, plait_group *worl
 /* Prints to the table, unless the document takes its place. Lines other than rows start with #. */
 __attribute__((format(printf, 2, 3))) void report_print(report *self, const char *format, ...);
 
+/* While PARAM's rows are in use, the first of these prints to the table and report_print does not. */
+__attribute__((format(printf, 2, 3))) void report_print_param(report *self, const char *format, ...);
+void report_use_param_rows(report *self, bool uses);
+
+/* That of --tag, or NULL. */
+const char *report_tag(const report *self);
+
+/* Makes report_end fail the command. The text must last until then. */
+void report_failure(report *self, const char *reason);
+
 /* Warns of a flag that is accepted only so that other tools' command lines run. */
 void report_no_effect(const report *self, const char *flag, const char *reason);
 

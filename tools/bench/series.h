@@ -19,13 +19,14 @@ typedef struct co_runners {
 } co_runners;
 
 typedef struct series {
-  const collective **collectives;
+  collective *collectives;
   size_t collective_count;
   sizes sizes;
   selection dtypes, ops;
   routes routes; /* its root may be EVERY_ROOT */
   int batches, fused;
-  int groups; /* that run at once; rank r is in number r modulo this */
+  int unaligned;
+  grouping groups; /* that run at once */
   int statistic;
   plait_wire_format wire_format;
   co_runners co_runners;
@@ -38,7 +39,7 @@ extern const flag_table series_flags, collective_flags;
 const collective *read_collective(const flag *flag, const char *word);
 
 /* Adds to those that --collective names. Where there are none, all-reduce is measured. */
-void series_add(const collective *collective);
+void series_add(const collective *collective, const char *as_typed);
 
 void series_set_co_runners(co_runners co_runners);
 
@@ -46,7 +47,10 @@ void series_set_co_runners(co_runners co_runners);
 const routes *series_routes(void);
 
 /* What the flags gave. Refuses the combinations that make no sense. */
-const series *series_from_flags(void);
+const series *series_from_flags(const request *request);
+
+/* For a mode that runs on all ranks as one group, whatever the environment says. */
+void series_use_one_group(void);
 
 /* These refuse what a job of this size cannot do. The first checks the series, and the second a co-runner. */
 void series_check(const series *self, int ranks);
@@ -68,6 +72,6 @@ typedef void point_visitor(void *context, const point *point, size_t size_index)
 void series_walk(const series *self, int ranks, report *report, point_visitor *visit, void *context);
 
 /* Prints and records the settings that are not in the rows. */
-void series_report(const series *self, const request *request, report *report);
+void series_report(const series *self, const request *request, const plait_group *world, report *report);
 
 #endif

@@ -5,15 +5,20 @@
 
 #include <sys/param.h>
 
-enum { DEFAULT_FIRST = 8, DEFAULT_LAST = 128 << 20, DEFAULT_STEP = 1 << 20, DEFAULT_FACTOR = 2 };
+static const sizes defaults[] = {
+    [DIALECT_PLAIT] = {.first = 8, .last = 128 << 20, .factor = 2, .step = 1 << 20},
+    [DIALECT_NCCL_TESTS] = {.first = 32 << 20, .last = 32 << 20, .factor = 1, .step = 1 << 20},
+    [DIALECT_PARAM] = {.first = 8, .last = 64, .factor = 2, .step = 1 << 20},
+};
 
-void sizes_apply_defaults(sizes *self) {
+void sizes_apply_defaults(sizes *self, const dialect *dialect) {
+  const sizes *usual = &defaults[dialect->program ? dialect->tool : DIALECT_PLAIT];
   if (self->listed.count)
     return;
   if (self->last == NO_SIZE)
-    self->last = self->first == NO_SIZE ? DEFAULT_LAST : MAX(self->first, DEFAULT_LAST);
+    self->last = self->first == NO_SIZE ? usual->last : MAX(self->first, usual->last);
   if (self->first == NO_SIZE)
-    self->first = MIN(self->last, DEFAULT_FIRST);
+    self->first = MIN(self->last, usual->first);
   if (self->first > self->last)
     refuse("the first size (-b, %zu bytes) is larger than the last (-e, %zu bytes)", self->first, self->last);
   if (self->forced_step) {
@@ -21,9 +26,9 @@ void sizes_apply_defaults(sizes *self) {
     self->step = self->forced_step;
   }
   if (!self->factor)
-    self->factor = self->step == NO_SIZE ? DEFAULT_FACTOR : 1;
+    self->factor = self->step == NO_SIZE ? usual->factor : 1;
   if (self->step == NO_SIZE)
-    self->step = DEFAULT_STEP;
+    self->step = usual->step;
   if (self->factor == 1 && !self->step)
     refuse("-i/--stepbytes cannot be 0: give 1 byte or more");
 }

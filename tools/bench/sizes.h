@@ -2,6 +2,7 @@
 #ifndef PLAIT_TOOLS_SIZES_H
 #define PLAIT_TOOLS_SIZES_H
 
+#include "bench/dialect.h"
 #include "cli/flags.h"
 
 #include <stdint.h>
@@ -19,8 +20,8 @@ typedef struct sizes {
 #define SIZES_INIT                                                                                                     \
   { .first = NO_SIZE, .last = NO_SIZE, .step = NO_SIZE }
 
-/* Fills in the defaults, and refuses a range that makes no sense. */
-void sizes_apply_defaults(sizes *self);
+/* Fills in the defaults, which are another tool's under its program's name, and refuses a range that makes no sense. */
+void sizes_apply_defaults(sizes *self, const dialect *dialect);
 
 size_t sizes_count(const sizes *self);
 size_t sizes_at(const sizes *self, size_t index);

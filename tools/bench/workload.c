@@ -58,15 +58,18 @@ void workload_shape(workload *self, const point *point, bool in_place) {
   size_t element = plait_dtype_size(point->dtype);
   self->point = *point;
   choose_pattern(self, point->dtype, collective->reduces ? point->op : NO_OP);
+  pattern_set_prefix(&self->pattern, collective->scan ? plait_rank(self->group) + (collective->scan == INCLUSIVE)
+                                                      : plait_size(self->group));
   layout_fill(&self->layout, collective, &point->routes, self->group, collective->no_data ? 0 : point->bytes / element);
   self->bytes = layout->total * element;
-  size_t stride = roundup(MAX(MAX(layout->in_count, layout->out_count) * element, 1), PLACE_ALIGNMENT);
+  size_t late = (size_t)point->unaligned * element;
+  size_t stride = roundup(MAX(late + MAX(layout->in_count, layout->out_count) * element, 1), PLACE_ALIGNMENT);
   make_room(self, stride);
 
   bool is_root = plait_rank(self->group) == point->routes.root;
   bool in_blocks = collective->in & PER_RANK, out_blocks = collective->out & PER_RANK;
   for (size_t i = 0; i < workload_calls(self); i++) {
-    unsigned char *in = self->buffers[0] + i * stride, *out = self->buffers[1] + i * stride;
+    unsigned char *in = self->buffers[0] + i * stride + late, *out = self->buffers[1] + i * stride + late;
     if ((in_place && collective_works_in_place(collective)) || (collective->one_buffer && is_root)) {
       out = in + (in_blocks && !out_blocks ? layout->own_offset * element : 0);
       in += out_blocks && !in_blocks ? layout->own_offset * element : 0;
@@ -101,20 +104,41 @@ void workload_rewrite(workload *self) {
   }
 }
 
+static void start_round(const point *point, const call *calls, int round, plait_work **work) {
+  require(plait_batch_begin());
+  for (int i = 0; i < point->fused; i++) {
+    call call = calls[i];
+    call.round = round;
+    require(point->collective->start(&call, NULL));
+  }
+  require(plait_batch_end(work));
+}
+
+/* Each round waits for the one before it: the thread does for blocking calls, and its stream for the others. */
+static void start_rounds(const point *point, const call *calls, plait_work **work) {
+  int last = collective_rounds(point->collective, plait_size(calls->group)) - 1;
+  for (int round = 0; round < last; round++) {
+    plait_work *earlier = NULL;
+    start_round(point, calls, round, work ? &earlier : NULL);
+    if (earlier)
+      require(plait_stream_wait_work(plait_stream_current(), earlier));
+    plait_work_release(earlier);
+  }
+  start_round(point, calls, last, work);
+}
+
 void workload_start_batch(const workload *self, int batch, plait_work **work) {
   const point *point = &self->point;
   const call *calls = self->calls + (size_t)batch * (size_t)point->fused;
+  bool is_one_call = point->collective->sends ? self->layout.blocks + self->layout.target_count == 1
+                                              : !point->collective->is_hypercube;
   if (is_idle(self))
     return;
   place_enter(&self->place);
-  if (point->fused == 1 && (!point->collective->sends || self->layout.blocks + self->layout.target_count == 1)) {
+  if (point->fused == 1 && is_one_call)
     require(point->collective->start(calls, work));
-  } else {
-    require(plait_batch_begin());
-    for (int i = 0; i < point->fused; i++)
-      require(point->collective->start(&calls[i], NULL));
-    require(plait_batch_end(work));
-  }
+  else
+    start_rounds(point, calls, work);
   place_leave(&self->place);
 }
 
@@ -123,12 +147,7 @@ void workload_start(workload *self, bool blocking) {
     workload_start_batch(self, i, blocking ? NULL : &self->works[i]);
 }
 
-void workload_wait(workload *self) {
-  if (!self->works[0])
-    place_synchronize(&self->place);
-  for (int i = 0; i < self->point.batches; i++)
-    finish_work(&self->works[i]);
-}
+void workload_wait(workload *self) { place_wait(&self->place, self->works, (size_t)self->point.batches); }
 
 size_t workload_count_wrong(const workload *self) {
   const layout *layout = &self->layout;

@@ -14,8 +14,9 @@ typedef struct point {
   plait_op op; /* unused where nothing is reduced */
   routes routes;
   size_t bytes;
-  int batches; /* in an iteration */
-  int fused;   /* calls in a batch */
+  int unaligned; /* elements by which each buffer starts late */
+  int batches;   /* in an iteration */
+  int fused;     /* calls in a batch */
 } point;
 
 typedef struct workload {

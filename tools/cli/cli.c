@@ -62,6 +62,21 @@ bool same_word(const char *left, const char *right) {
   }
 }
 
+static size_t count_words(char *const *words) {
+  size_t count = 0;
+  while (words[count])
+    count++;
+  return count;
+}
+
+char **with_words(char *const *first, char *const *rest) {
+  size_t before = count_words(first), after = count_words(rest);
+  char **words = allocate(before + after + 1, sizeof *words);
+  memcpy(words, first, before * sizeof *words);
+  memcpy(words + before, rest, after * sizeof *words);
+  return words;
+}
+
 double now(void) {
   struct timespec time;
   clock_gettime(CLOCK_MONOTONIC, &time);

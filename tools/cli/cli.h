@@ -29,6 +29,9 @@ __attribute__((returns_nonnull)) void *grow(void *items, size_t count, size_t si
 /* Whether two words are equal apart from letter case, spaces, hyphens and underscores. */
 bool same_word(const char *left, const char *right);
 
+/* The words of both lists, in an array that the caller frees. All three end in NULL. */
+char **with_words(char *const *first, char *const *rest);
+
 /* Seconds on the monotonic clock. */
 double now(void);
 

@@ -19,6 +19,11 @@ enum { CUDA_STREAM_NON_BLOCKING = 1, CUDA_CAPABILITY_MAJOR = 75, CUDA_CAPABILITY
   X(cuStreamCreate, "", (void **stream, unsigned flags))                                                               \
   X(cuStreamSynchronize, "", (void *stream))                                                                           \
   X(cuStreamDestroy, "_v2", (void *stream))                                                                            \
+  X(cuEventCreate, "", (void **event, unsigned flags))                                                                 \
+  X(cuEventRecord, "", (void *event, void *stream))                                                                    \
+  X(cuEventSynchronize, "", (void *event))                                                                             \
+  X(cuEventElapsedTime, "", (float *milliseconds, void *start, void *end))                                             \
+  X(cuEventDestroy, "_v2", (void *event))                                                                              \
   X(cuMemAlloc, "_v2", (void **address, size_t bytes))                                                                 \
   X(cuMemFree, "_v2", (void *address))                                                                                 \
   X(cuMemcpyHtoDAsync, "_v2", (void *to, const void *from, size_t bytes, void *stream))                                \

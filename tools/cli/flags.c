@@ -49,6 +49,11 @@ static void print_tables(const table_use *uses, size_t count) {
   }
 }
 
+static void add_spelling(parser *self, spelling way) {
+  self->spellings = grow(self->spellings, self->count, sizeof way);
+  self->spellings[self->count++] = way;
+}
+
 /* Each name goes in twice: as declared, and with its separators swapped. */
 static void add_flag(parser *self, const flag *flag, table_use *use) {
   if (flag->letter)
@@ -59,20 +64,46 @@ static void add_flag(parser *self, const flag *flag, table_use *use) {
     snprintf(way.name, sizeof way.name, "%.*s", length, name);
     name += length;
     for (int i = 0; i < 2; i++) {
-      self->spellings = grow(self->spellings, self->count, sizeof way);
-      self->spellings[self->count++] = way;
+      add_spelling(self, way);
       for (char *separator = way.name; (separator = strpbrk(separator, "-_")); separator++)
         *separator = *separator == '-' ? '_' : '-';
     }
   }
 }
 
-static parser parser_create(table_use *uses, size_t count, bool operand_ends_flags) {
+/* How many flags with a letter have a first name that starts so. 0 if this is already a flag's name. */
+static int count_abbreviated(const parser *self, const char *start) {
+  int count = 0;
+  for (size_t i = 0; i < self->count; i++) {
+    const spelling *way = &self->spellings[i];
+    if (!strcmp(way->name, start))
+      return 0;
+    count += way->flag->letter && (!i || way->flag != way[-1].flag) && !strncmp(way->name, start, strlen(start));
+  }
+  return count;
+}
+
+static void add_abbreviations(parser *self) {
+  for (size_t i = 0, declared = self->count; i < declared; i++) {
+    spelling way = self->spellings[i];
+    if (!way.flag->letter || (i && way.flag == self->spellings[i - 1].flag))
+      continue;
+    for (size_t length = strlen(way.name) - 1; length; length--) {
+      way.name[length] = 0;
+      if (count_abbreviated(&(parser){.spellings = self->spellings, .count = declared}, way.name) == 1)
+        add_spelling(self, way);
+    }
+  }
+}
+
+static parser parser_create(table_use *uses, size_t count, bool operand_ends_flags, bool abbreviates) {
   parser self = {.letters = {operand_ends_flags ? '+' : '-', ':'}};
   add_flag(&self, &help_flag, NULL);
   for (size_t i = 0; i < count; i++)
     for (size_t j = 0; j < uses[i].table->count; j++)
       add_flag(&self, &uses[i].table->flags[j], &uses[i]);
+  if (abbreviates)
+    add_abbreviations(&self);
   self.options = allocate(self.count + 1, sizeof *self.options);
   for (size_t i = 0; i < self.count; i++)
     self.options[i] = (struct option){self.spellings[i].name, self.spellings[i].flag->value ? required_argument : 0,
@@ -99,7 +130,7 @@ static const spelling *identify(const parser *self, int code, char **argv) {
     return found;
   }
   found += code - FIRST_LONG_CODE;
-  /* An abbreviation would change its meaning when a flag is added. */
+  /* Any other abbreviation would change its meaning when a flag is added. */
   if (strcspn(word + 2, "=") != strlen(found->name))
     refuse_flag(word);
   return found;
@@ -107,11 +138,11 @@ static const spelling *identify(const parser *self, int code, char **argv) {
 
 static bool takes_several(const flag *flag) { return flag->value && strstr(flag->value, "..."); }
 
-static char **parse(void (*print_introduction)(void), table_use *uses, size_t count, bool operand_ends_flags, int argc,
-                    char **argv) {
+static char **parse(void (*print_introduction)(void), table_use *uses, size_t count, bool operand_ends_flags,
+                    bool abbreviates, int argc, char **argv) {
   static char **operands; /* lives as long as argv */
   char **operand = operands = allocate((size_t)argc + 1, sizeof *operands);
-  parser parser = parser_create(uses, count, operand_ends_flags);
+  parser parser = parser_create(uses, count, operand_ends_flags, abbreviates);
   flag last = {0};
   for (int code; (code = getopt_long(argc, argv, parser.letters, parser.options, NULL)) != -1;) {
     if (code != OPERAND) {
@@ -138,9 +169,9 @@ static char **parse(void (*print_introduction)(void), table_use *uses, size_t co
 
 char **read_flags(const command_line *line, int argc, char **argv) {
   table_use use = {.table = &(flag_table){"Flags", line->flags, line->flag_count}};
-  return parse(line->print_introduction, &use, 1, line->operand_ends_flags, argc, argv);
+  return parse(line->print_introduction, &use, 1, line->operand_ends_flags, false, argc, argv);
 }
 
 char **read_flag_tables(void (*print_introduction)(void), table_use *uses, size_t count, int argc, char **argv) {
-  return parse(print_introduction, uses, count, false, argc, argv);
+  return parse(print_introduction, uses, count, false, true, argc, argv);
 }

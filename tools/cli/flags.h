@@ -30,6 +30,9 @@ flag_reader read_size;     /* size_t, in bytes */
 flag_reader read_time;     /* double, in seconds */
 flag_reader read_choice;   /* int: the position of the word in flag->value, which is "first|second|..." */
 
+/* What read_choice would store. */
+int choice_of(const flag *flag, const char *text);
+
 typedef struct list {
   size_t *items;
   size_t count;
@@ -71,7 +74,8 @@ typedef struct table_use {
   char given[LONGEST_FLAG]; /* the name of the last of its flags on the command line; "" for none */
 } table_use;
 
-/* As read_flags, for flags from several tables that may mix with the operands. */
+/* As read_flags, for flags from several tables that may mix with the operands. As in nccl-tests, the first
+ * name of a flag with a letter may be cut short, as long as no other such name starts the same. */
 char **read_flag_tables(void (*print_introduction)(void), table_use *uses, size_t count, int argc, char **argv);
 
 #endif

@@ -58,18 +58,18 @@ void read_time(const flag *flag, const char *text) {
     refuse_value(flag, text, "give a time such as 250ms, 3s, 10min or never");
 }
 
-void read_choice(const flag *flag, const char *text) {
+int choice_of(const flag *flag, const char *text) {
   char words[128];
   snprintf(words, sizeof words, "%s", flag->value);
   char *rest = words;
   for (int position = 0; rest; position++)
-    if (same_word(text, strsep(&rest, "|"))) {
-      *(int *)flag->target = position;
-      return;
-    }
+    if (same_word(text, strsep(&rest, "|")))
+      return position;
   snprintf(words, sizeof words, "give one of %s", flag->value);
   refuse_value(flag, text, words);
 }
+
+void read_choice(const flag *flag, const char *text) { *(int *)flag->target = choice_of(flag, text); }
 
 void list_append(list *self, size_t item) {
   self->items = grow(self->items, self->count, sizeof *self->items);

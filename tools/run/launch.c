@@ -48,16 +48,18 @@ int launch(const job *job) {
   return follow_supervisor(supervisor, &awaited);
 }
 
-int launch_self(int ranks, int hosts, int argc, char **argv) {
-  char executable[PATH_MAX];
+char **own_command_line(char **argv) {
+  static char executable[PATH_MAX];
   if (!realpath("/proc/self/exe", executable))
     fail("cannot find this program's file: %s", strerror(errno));
+  return with_words((char *[]){executable, NULL}, argv);
+}
+
+int launch_self(int ranks, int hosts, char **argv) {
   job job = JOB_INIT;
   job.ranks = ranks;
   job.hosts = hosts;
-  job.program = allocate((size_t)argc + 2, sizeof *job.program);
-  job.program[0] = executable;
-  memcpy(job.program + 1, argv, (size_t)argc * sizeof *argv);
+  job.program = own_command_line(argv);
   int status = launch(&job);
   free(job.program);
   return status;

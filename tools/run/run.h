@@ -33,7 +33,10 @@ int ranks_for(const char *topology, int ranks, const char *flag);
 int launch(const job *job);
 
 /* Launches a subcommand's own command line. The ranks know from PLAIT_RANK that they are ranks. */
-int launch_self(int ranks, int hosts, int argc, char **argv);
+int launch_self(int ranks, int hosts, char **argv);
+
+/* This program's file and then argv, in an array that the caller frees. */
+char **own_command_line(char **argv);
 
 int run_main(int argc, char **argv);
 

@@ -9,13 +9,13 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-static bool export_number(const char *variable, int value) {
+bool export_number(const char *variable, int value) {
   char text[16];
   snprintf(text, sizeof text, "%d", value);
   return !setenv(variable, text, 1);
 }
 
-static bool is_set(const char *variable) {
+bool is_set(const char *variable) {
   const char *given = getenv(variable);
   return given && given[strspn(given, " \t\r\n")];
 }
@@ -49,7 +49,7 @@ static bool export_secret(void) {
   return !setenv("PLAIT_SECRET", secret, 1);
 }
 
-static bool export_rendezvous(void) {
+bool export_rendezvous(void) {
   uint64_t token[2];
   char rendezvous[64];
   if (getentropy(token, sizeof token))

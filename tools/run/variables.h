@@ -5,6 +5,14 @@
 
 #include "run/run.h"
 
+/* Whether a variable holds more than spaces. */
+bool is_set(const char *variable);
+
+bool export_number(const char *variable, int value);
+
+/* Sets PLAIT_RENDEZVOUS to a new name on this host. */
+bool export_rendezvous(void);
+
 /* Sets MASTER_PORT to a free port, and gives a socket that keeps it for rank 0 while it is open, or -1. */
 int reserve_master_port(void);
 

@@ -90,7 +90,7 @@ bool timer_accepts(timer *self, timed_case tested, config *config) {
 static double time_call(timer *self, timed_case tested) {
   const collective *collective = tested.collective;
   bool is_root = plait_rank(self->trial) == 0;
-  call call = {self->trial, self->in, self->out, tested.bytes / sizeof(float), PLAIT_F32, PLAIT_SUM, 0, NULL};
+  call call = {self->trial, self->in, self->out, tested.bytes / sizeof(float), PLAIT_F32, PLAIT_SUM, .root = 0};
   if (is_root || !(collective->in & ROOT_ONLY))
     fill(self, collective->one_buffer ? self->out : self->in, side_bytes(self, tested, collective->in));
   require(plait_barrier(self->world, NULL));

@@ -67,5 +67,5 @@ int tune_main(int argc, char **argv) {
     return run_as_rank(ranks, device, path, seconds);
   require(plait_settings_check());
   table_check(path);
-  return launch_self(ranks, hosts, argc, argv);
+  return launch_self(ranks, hosts, argv);
 }

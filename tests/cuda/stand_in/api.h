@@ -119,6 +119,7 @@
   X(cuEventRecord, (CUevent recorded, CUstream handle))                                                                \
   X(cuEventQuery, (CUevent asked))                                                                                     \
   X(cuEventSynchronize, (CUevent awaited))                                                                             \
+  X(cuEventElapsedTime, (float *milliseconds, CUevent start, CUevent end))                                             \
   X(cuMemcpyAsync, (CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream handle))                                  \
   X(cuMemcpyHtoDAsync_v2, (CUdeviceptr to, const void *from, size_t bytes, CUstream handle))                           \
   X(cuMemcpyDtoHAsync_v2, (void *to, CUdeviceptr from, size_t bytes, CUstream handle))                                 \

@@ -4,7 +4,14 @@
 typedef struct CUevent_st {
   object object;
   point mark;
+  bool is_timed;
+  double seconds; /* when its mark was reached */
 } event;
+
+typedef struct timed_mark {
+  command command;
+  event *recorded;
+} timed_mark;
 
 typedef struct point_wait {
   command command;
@@ -172,6 +179,7 @@ CUresult cuEventCreate(CUevent *made, unsigned flags) {
   if (flags & ~(unsigned)(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING))
     violation("flags %#x are not modelled", flags);
   *made = new_object(sizeof(event), EVENT, current_context());
+  (*made)->is_timed = !(flags & CU_EVENT_DISABLE_TIMING);
   return CUDA_SUCCESS;
 }
 
@@ -182,12 +190,20 @@ CUresult cuEventDestroy_v2(CUevent ended) {
   return CUDA_SUCCESS;
 }
 
+static bool note_time(command *work) {
+  ((timed_mark *)work)->recorded->seconds = seconds_now();
+  return true;
+}
+
 CUresult cuEventRecord(CUevent recorded, CUstream handle) {
   ENTER(NEEDS_CONTEXT);
   check_object(&recorded->object, EVENT);
   if (recorded->object.context != resolve_stream(handle)->object.context)
     return CUDA_ERROR_INVALID_HANDLE;
-  recorded->mark = submit(new_command(sizeof(command), handle));
+  timed_mark *mark = new_command(sizeof *mark, handle);
+  mark->command.is_ready = note_time;
+  mark->recorded = recorded;
+  recorded->mark = submit(&mark->command);
   return CUDA_SUCCESS;
 }
 
@@ -195,6 +211,18 @@ CUresult cuEventQuery(CUevent asked) {
   ENTER(NEEDS_INIT);
   check_object(&asked->object, EVENT);
   return result_at(asked->mark);
+}
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+  ENTER(NEEDS_CONTEXT);
+  check_object(&start->object, EVENT);
+  check_object(&end->object, EVENT);
+  if (!start->is_timed || !end->is_timed || !start->mark.stream || !end->mark.stream)
+    return CUDA_ERROR_INVALID_HANDLE;
+  if (!is_reached(start->mark) || !is_reached(end->mark))
+    return CUDA_ERROR_NOT_READY;
+  *milliseconds = (float)((end->seconds - start->seconds) * 1e3);
+  return CUDA_SUCCESS;
 }
 
 CUresult cuEventSynchronize(CUevent awaited) {

@@ -2,6 +2,7 @@
 #include "bench/compute/kernel.h"
 #include "bench/describe.h"
 #include "bench/mode.h"
+#include "bench/param_rows.h"
 #include "bench/series.h"
 
 #include <math.h>
@@ -67,7 +68,8 @@ static void run_iterations(void *context, size_t iterations, tally *tallies) {
 
 /* Gives the wrong elements. */
 static size_t measure_phases(compute *self, const request *request, int statistic, measurement times[PHASES]) {
-  measure(&(experiment){self->world, run_iterations, self, PHASES, statistic, USUAL_ITERATIONS}, request, times);
+  measure(&(experiment){self->world, run_iterations, self, PHASES, statistic, .least_iterations = USUAL_ITERATIONS},
+          request, times);
   return times[COMMUNICATION].wrong + times[COMPUTATION].wrong + times[TOGETHER].wrong;
 }
 
@@ -111,6 +113,9 @@ static void report_point(const compute *self, const measurement times[PHASES], s
   report_print(self->report, "  %8d  %13.2f  %11.2f  %11.2f  %11.2f  %11.2f  %6s  %6s\n", self->repeats,
                communication * 1e6, computation->p50 * 1e6, spread * 1e6, together * 1e6, exposed * 1e6, share,
                wrong_text(self->request, wrong));
+  param_compute(self->report, &self->workload,
+                &(param_computation){&times[COMMUNICATION], &times[COMPUTATION], &times[TOGETHER], self->repeats,
+                                     self->kernel->count_operations ? self->kernel->count_operations() : 0});
   json_t *row =
       json_pack("{s:i, s:o, s:o, s:o, s:f, s:f, s:o?, s:o}", "kernels", self->repeats, "communication",
                 measurement_json(&times[COMMUNICATION]), "computation", measurement_json(&times[COMPUTATION]),
@@ -150,7 +155,7 @@ static void report_kernel(const compute *self, json_t *settings) {
 
 static void prepare(const request *request, char **operands) {
   (void)operands;
-  options.series = series_from_flags();
+  options.series = series_from_flags(request);
   request_check_memory(request, series_memory(options.series) + kernels[options.kernel]->prepare(),
                        "-e, the kernel's sizes");
 }
@@ -171,7 +176,7 @@ static void run(const request *request, plait_group *world, report *report) {
   for (size_t i = 0; i < LENGTH(kernels); i++)
     if (kernels[i] != self.kernel && given_flag(kernels[i]->flags))
       report_no_effect(report, given_flag(kernels[i]->flags), "it is for another --kernel");
-  series_report(options.series, request, report);
+  series_report(options.series, request, world, report);
   report_kernel(&self, built(self.kernel->create()));
   series_walk(options.series, plait_size(world), report, visit, &self);
   self.kernel->destroy();

@@ -103,4 +103,6 @@ static size_t count_wrong(void) {
   return wrong;
 }
 
-const kernel gemm_kernel = {"gemm", &gemm_flags, prepare, create, destroy, clear, run, count_wrong};
+static double count_operations(void) { return 2.0 * (double)rows * (double)depth * (double)columns; }
+
+const kernel gemm_kernel = {"gemm", &gemm_flags, prepare, create, destroy, clear, run, count_wrong, count_operations};

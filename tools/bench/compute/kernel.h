@@ -15,6 +15,7 @@ typedef struct kernel {
   void (*clear)(void); /* overwrites the output with wrong values */
   void (*run)(void);
   size_t (*count_wrong)(void);
+  double (*count_operations)(void); /* of floating point in one run; NULL if PARAM gives no rate */
 } kernel;
 
 extern const kernel gemm_kernel, lookup_kernel;

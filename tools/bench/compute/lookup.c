@@ -70,4 +70,4 @@ static size_t count_wrong(void) {
   return wrong;
 }
 
-const kernel lookup_kernel = {"emb_lookup", &lookup_flags, prepare, create, destroy, clear, run, count_wrong};
+const kernel lookup_kernel = {"emb_lookup", &lookup_flags, prepare, create, destroy, clear, run, count_wrong, NULL};

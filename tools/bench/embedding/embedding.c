@@ -204,7 +204,8 @@ static void run(const request *request, plait_group *world, report *report) {
   model_build(&self.model);
 
   measurement times[PHASES];
-  measure(&(experiment){world, run_steps, &self, PHASES, TIME_MAXIMUM, LEAST_STEPS}, request, times);
+  measure(&(experiment){world, run_steps, &self, PHASES, TIME_MAXIMUM, .least_iterations = LEAST_STEPS}, request,
+          times);
   self.figures[PEAK_IN_STEPS] = peak_bytes() - self.peak_before;
   note_load(&self);
   json_t *row = report_times(report, times);

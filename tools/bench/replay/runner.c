@@ -100,7 +100,7 @@ static plait_status start(const runner *self, const traced_call *call, plait_wor
                    .in_counts = self->counts[INPUT],
                    .out_counts = self->counts[OUTPUT]};
   return self->collectives[call->kind][call->uneven]->start(
-      &(struct call){group, in, out, count, call->dtype, PLAIT_SUM, call->peer, &blocks}, work);
+      &(struct call){group, in, out, count, call->dtype, PLAIT_SUM, call->peer, .layout = &blocks}, work);
 }
 
 /* On a device a call without a handle is only queued, so there every call has one. */
