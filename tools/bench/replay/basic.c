@@ -5,10 +5,22 @@
 
 static const char batch_request[] = "the open batch of sends and receives";
 
-/* Writers give null for what does not apply. */
+/* Other fields are ignored, so a key that is spelled in another style must not pass for one of them. Writers give null
+ * for what does not apply. */
 static const json_t *field(const json_t *entry, const char *key) {
+  json_t *object = (json_t *)entry;
   const json_t *value = json_object_get(entry, key);
+  for (void *each = json_object_iter(object); each && !value; each = json_object_iter_next(object, each))
+    if (same_word(json_object_iter_key(each), key))
+      value = json_object_iter_value(each);
   return json_is_null(value) ? NULL : value;
+}
+
+static bool truth_field(location at, const json_t *entry, const char *key) {
+  const json_t *value = field(entry, key);
+  if (value && !json_is_boolean(value))
+    fail_at(at, "%s must be true or false, without quotes", key);
+  return json_is_true(value);
 }
 
 static size_t number_field(location at, const json_t *entry, const char *key, size_t most) {
@@ -100,7 +112,7 @@ static void read_call(location at, const json_t *entry, const char *name) {
     self.caller = rank_field(at, entry, call->kind == CALL_SEND ? "src_rank" : "dst_rank");
   }
   uint32_t number = trace_start(at, self);
-  bool batched = is_message(call->kind) && json_is_true(field(entry, "use_batch"));
+  bool batched = is_message(call->kind) && truth_field(at, entry, "use_batch");
   if (batched)
     trace_name_request(at.trace, number, batch_request);
   if (field(entry, "req"))
@@ -127,6 +139,8 @@ static void read_entry(location at, const json_t *entry, uint32_t *waited) {
     at.trace->computations++;
     return;
   }
+  if (json_object_get(entry, "ph") && !field(entry, "comms"))
+    fail_at(at, "this is a bare list of a timeline's events; give the whole file that PyTorch's profiler wrote");
   const char *name = text_field(at, entry, "comms");
   if (same_word(name, "init"))
     read_group(at, entry);

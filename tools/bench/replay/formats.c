@@ -2,6 +2,8 @@
 #include "bench/replay/execution.h"
 #include "bench/replay/readers.h"
 
+#include <ctype.h>
+
 static void read_object(scanner *scanner, trace *trace) {
   execution execution = execution_create(trace);
   int lists = 0;
@@ -31,6 +33,17 @@ static void read_object(scanner *scanner, trace *trace) {
   execution_finish(&execution);
 }
 
+static noreturn void fail_for_format(const scanner *scanner) {
+  const char *text = scanner->window + scanner->start;
+  int shown = 0;
+  if (scanner->is_binary)
+    scanner_fail(scanner, "this is no trace: it must be JSON in UTF-8 or Chakra's protobuf, and may be packed only by "
+                          "gzip and tar");
+  while (shown < 40 && scanner->start + (size_t)shown < scanner->end && isprint((unsigned char)text[shown]))
+    shown++;
+  scanner_fail(scanner, "this is no trace: JSON starts with [ or {, and this file with \"%.*s\"", shown, text);
+}
+
 void read_trace(source *source, trace *trace) {
   scanner scanner = scanner_open(source, trace->file);
   if (!scanner.is_binary && scanner_take(&scanner, '['))
@@ -38,7 +51,6 @@ void read_trace(source *source, trace *trace) {
   else if (!scanner.is_binary && scanner_take(&scanner, '{'))
     read_object(&scanner, trace);
   else if (!scanner.is_binary || !read_chakra_trace(&scanner, trace))
-    scanner_fail(&scanner, "this is no trace: it must be JSON in UTF-8 or Chakra's protobuf, and may be packed only by "
-                           "gzip and tar");
+    fail_for_format(&scanner);
   scanner_close(&scanner);
 }
