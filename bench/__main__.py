@@ -78,7 +78,7 @@ def section(name: str, result: Result) -> str:
 
 def replay(options: Options, path: Path) -> list[tuple[str, Result, str]]:
     try:
-        results = json.loads(path.read_text())
+        results = json.loads(path.read_bytes())
         return [(name, result, section(name, result)) for name, result in results.items() if name in options.suites]
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise BenchError(f"{path} does not hold results that --json saved: {error!r}") from error

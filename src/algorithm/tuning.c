@@ -77,6 +77,10 @@ static plait_status read_line(tuning_reader *reader, line *line) {
     size_t length = (size_t)((comment ? comment : end) - start);
     if (length > MAX_ROW_BYTES)
       return REFUSE("it is longer than %d bytes", MAX_ROW_BYTES);
+    for (const char *each = start; each < start + length; each++)
+      if (*each == '\x1b' || (unsigned char)*each > '~')
+        return REFUSE("character %td is not plain ASCII; it may be a no-break space or a colour code",
+                      each - start + 1);
     memcpy(line->chars, start, length);
     line->chars[length] = '\0';
   }

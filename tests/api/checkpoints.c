@@ -458,6 +458,8 @@ TEST(a_manifest_that_an_editor_has_saved_reads_the_same, .ranks = {1}, IN_SCRATC
   model sample = saved_and_changed_sample();
   json_t *document = json_load_file("saved/" MANIFEST, 0, NULL);
   CHECK(json_object_set_new(document, "note", json_string("the best so far")) == 0);
+  json_t *table = json_array_get(json_object_get(document, "tables"), 0);
+  CHECK(json_object_set_new(table, "rows", json_real(json_number_value(json_object_get(table, "rows")))) == 0);
   char *printed = json_dumps(document, JSON_INDENT(4) | JSON_SORT_KEYS | JSON_ENSURE_ASCII);
   char *edited = allocate(2 * strlen(printed) + 4, 1), *end = stpcpy(edited, "\xef\xbb\xbf");
   for (const char *letter = printed; *letter; *end++ = *letter++)
@@ -465,6 +467,9 @@ TEST(a_manifest_that_an_editor_has_saved_reads_the_same, .ranks = {1}, IN_SCRATC
       *end++ = '\r';
   CHECK_OK(restore_with(&sample, "saved/" MANIFEST, edited, strlen(edited)));
   check_model(&sample, 1);
+  strstr(strstr(edited, "\"rows\""), ".0")[1] = '5';
+  CHECK_ERROR(restore_with(&sample, "saved/" MANIFEST, edited, strlen(edited)), PLAIT_ERROR_DAMAGED, "\"rows\"",
+              "whole number");
   json_decref(document);
   free(printed), free(edited);
   destroy(&sample);

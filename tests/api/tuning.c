@@ -127,6 +127,8 @@ TEST(a_damaged_file_is_refused_with_its_name_and_line, .ranks = {1}, .unjoined =
       {TABLE("end\nbarrier any any any any tree 1k"), "line 3", "follow"},
       {TABLE("barrier any any any any tree"), "line 2", "has 6"},
       {TABLE("reduce 2 .. 4 any any any tree 1k"), "line 2", "has 9"},
+      {TABLE("barrier\xc2\xa0 any any any any tree 1k"), "line 2", "character 8 is not plain ASCII"},
+      {TABLE("\x1b[1mbarrier any any any any tree 1k"), "line 2", "character 1 is not plain ASCII"},
       {TABLE("shuffle any any any any tree 1k"), "line 2", "shuffle"},
       {TABLE("reduce 2-4 any any any tree 1k"), "line 2", "3..8"},
       {TABLE("reduce any 0 any any tree 1k"), "line 2", "hosts"},

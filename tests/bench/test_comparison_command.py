@@ -48,6 +48,7 @@ def test_plait_runs_every_collective_and_the_saved_results_give_the_same_tables(
     assert len(pictures) == ("medians" in json.loads((tmp_path / "raw.json").read_text())["allreduce"])
     assert all(">1 MiB</text>" in picture for picture in pictures)
     (tmp_path / "page.svg").write_text("stale")
+    (tmp_path / "raw.json").write_text((tmp_path / "raw.json").read_text(), "utf-8-sig", newline="\r\n")
     assert bench("--replay", tmp_path / "raw.json").stdout == run.stdout
     assert [file.read_text() for file in tmp_path.glob("page.svg")] == pictures
 

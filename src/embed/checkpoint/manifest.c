@@ -113,10 +113,13 @@ static void *take_memory(reader *reader, size_t count, size_t size) {
   return memory;
 }
 
+/* An editor may have written 12 as 12.0. */
 static int64_t take_number(reader *reader, const json_t *object, const char *key, int64_t least, int64_t most) {
   const json_t *value = json_object_get(object, key);
-  int64_t number = json_integer_value(value);
-  REQUIRE(reader, json_is_integer(value) && number >= least && number <= most,
+  double real = json_real_value(value);
+  int64_t number = real > 0 && real <= (double)MAX_NUMBER ? (int64_t)real : json_integer_value(value);
+  REQUIRE(reader,
+          json_is_number(value) && (double)number == json_number_value(value) && number >= least && number <= most,
           "\"%s\" is missing, or is not a whole number from %" PRId64 " to %" PRId64, key, least, most);
   return reader->status ? least : number;
 }
