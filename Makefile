@@ -114,7 +114,7 @@ format: setup-lint venv ## format all C, C++ and Python
 abi: setup-build setup-test setup-python ## for a release: store the binary interface, to which the tests hold later ones
 	$(PYTHON) scripts/abi.py --renew
 
-bench: all package ## compare with the MPI libraries and Gloo; BENCH_FLAGS=--help lists the choices
+bench: all package ## compare with other libraries, and rewrite docs/performance.md; BENCH_FLAGS=--help lists the choices
 	$(python) -m bench --build $(BUILD) $(BENCH_FLAGS)
 
 test-long: $(addprefix long-,$(LONG)) ## run the long forms that LONG lists, for hours

@@ -1,5 +1,6 @@
-"""Runs the chosen suites, saves their raw results, prints and writes their tables, and draws the picture."""
+"""Runs the chosen suites, saves their raw results, and reports them."""
 
+import contextlib
 import json
 import os
 import platform
@@ -8,18 +9,19 @@ import signal
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
 from bench import BenchError
 from bench.libraries import Libraries
 from bench.options import Options, parse_options
-from bench.page import replace_section
-from bench.picture import PICTURED_SUITE, check_matplotlib, draw_picture, plot_fields
+from bench.picture import PICTURED_SUITE, check_matplotlib, plot_fields
 from bench.process import progress
-from bench.suites import SUITES, Result
+from bench.report import report
+from bench.suites import OTHER_SUITES, PAGE_SUITES, SUITES, Result
 
-QUIET_LOAD = 0.15  # of one CPU
+SHOWN_SETTING = re.compile("PLAIT_(?!SECRET|TEST_)")
 
 
 def cpu_model() -> str:
@@ -35,69 +37,90 @@ def foreign_cpu_seconds() -> float:
     return (user + nice + system) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
 
 
-def measure(options: Options) -> Iterator[tuple[str, Result]]:
-    results = {}
-    options.json.parent.mkdir(parents=True, exist_ok=True)
-    settings = [f"{key}={value}" for key, value in sorted(os.environ.items()) if key.startswith("PLAIT_")]
-    with tempfile.TemporaryDirectory(prefix="plait-bench-") as folder:
-        for name in options.suites:
-            progress(name)
-            libraries = Libraries(options, Path(folder))
-            ranks, cpus = SUITES[name].layout(options)
-            start, foreign = time.monotonic(), foreign_cpu_seconds()
-            result = SUITES[name].measure(libraries, ranks, cpus)
-            if result is None:
-                progress("  nothing to measure with these sizes and libraries")
-                continue
-            results[name] = (
-                result
-                | plot_fields(name, result)
-                | {
-                    "ranks": result.get("ranks", ranks),
-                    "cpus": cpus,
-                    "foreign_load": (foreign_cpu_seconds() - foreign) / (time.monotonic() - start),
-                    "cpu_model": cpu_model(),
-                    "versions": libraries.versions,
-                    "command": " ".join([*settings, options.command]),
-                }
-            )
-            options.json.write_text(json.dumps(results) + "\n")
-            yield name, results[name]
+class OverdueError(Exception):
+    """Of its own kind, so that no suite takes it for the failure of one of its programs."""
 
 
-def section(name: str, result: Result) -> str:
-    versions = ", ".join(f"{package} {version}" for package, version in result["versions"].items())
-    load = result["foreign_load"]
-    warning = f"- **Disturbed:** other programs used {load:.0%} of a CPU meanwhile.\n" if load > QUIET_LOAD else ""
+@contextlib.contextmanager
+def time_limit(seconds: int) -> Iterator[None]:
+    def expire(*_: object) -> None:
+        raise OverdueError
+
+    signal.signal(signal.SIGALRM, expire)
+    signal.alarm(seconds)
+    try:
+        yield
+    except OverdueError:
+        raise BenchError(f"the suite took over {seconds} s; --suite-limit allows more") from None
+    finally:
+        signal.alarm(0)
+
+
+def measure(name: str, options: Options, folder: Path) -> Result | None:
+    suite = SUITES[name]
+    libraries = Libraries(options.with_defaults(suite.defaults), folder)
+    ranks, cpus = suite.layout(options)
+    settings = [f"{key}={value}" for key, value in sorted(os.environ.items()) if SHOWN_SETTING.match(key)]
+    progress(name)
+    start, foreign = time.monotonic(), foreign_cpu_seconds()
+    with time_limit(options.suite_limit):
+        result = suite.measure(libraries, ranks, cpus)
+    seconds = time.monotonic() - start
+    if result is None:
+        progress("  nothing to measure with these sizes and libraries")
+        return None
+    progress(f"{name} took {seconds:.0f} s")
     return (
-        f"{SUITES[name].title}:\n\n{SUITES[name].render(result)}\n{warning}"
-        f"- {result['ranks']} ranks on {len(result['cpus'])} CPUs, {result['cpu_model']}; {versions}; "
-        f"`{result['command']}`."
+        result
+        | plot_fields(name, result)
+        | {
+            "ranks": result.get("ranks", ranks),
+            "cpus": cpus,
+            "foreign_load": (foreign_cpu_seconds() - foreign) / seconds,
+            "cpu_model": cpu_model(),
+            "versions": libraries.versions,
+            "command": " ".join([*settings, options.command(name)]),
+        }
     )
 
 
-def replay(options: Options, path: Path) -> list[tuple[str, Result, str]]:
+def run_suites(options: Options) -> list[str]:
+    """Saves and reports each suite as it ends. Gives those that have failed."""
+    results, failed = {}, []
+    options.json.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="plait-bench-") as folder:
+        for name in options.suites:
+            try:
+                if result := measure(name, options, Path(folder)):
+                    results[name] = result
+                    options.json.write_text(json.dumps(results) + "\n")
+                    report(name, result, options)
+            except Exception as error:  # whatever it is, the other suites' figures are still wanted
+                progress(f"bench: {error if isinstance(error, BenchError | OSError) else traceback.format_exc()}")
+                failed.append(name)
+    return failed
+
+
+def replay(options: Options, path: Path) -> None:
     try:
-        results = json.loads(path.read_bytes())
-        return [(name, result, section(name, result)) for name, result in results.items() if name in options.suites]
+        for name, result in json.loads(path.read_bytes()).items():
+            if name in options.chosen.get("suites", SUITES):
+                report(name, result, options)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise BenchError(f"{path} does not hold results that --json saved: {error!r}") from error
 
 
 def main() -> None:
-    options = parse_options(sys.argv[1:], SUITES)
+    options = parse_options(sys.argv[1:], list(PAGE_SUITES), list(OTHER_SUITES))
     # Unwinding ends the libraries' jobs, which run in sessions of their own.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if options.page and PICTURED_SUITE in options.suites:
             check_matplotlib()
-        measured = ((name, result, section(name, result)) for name, result in measure(options))
-        for name, result, text in replay(options, options.replay) if options.replay else measured:
-            print(text, end="\n\n", flush=True)
-            if page := options.page:
-                page.write_text(replace_section(page.read_text() if page.exists() else "", name, text))
-                if name == PICTURED_SUITE:
-                    draw_picture(result, page.with_suffix(".svg"))
+        if options.replay:
+            replay(options, options.replay)
+        elif failed := run_suites(options):
+            sys.exit(f"bench: some suites failed; --suites={','.join(failed)} runs them again")
     except (BenchError, OSError) as error:
         sys.exit(f"bench: {error}")
     except KeyboardInterrupt:

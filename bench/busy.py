@@ -6,14 +6,12 @@ from dataclasses import replace
 from statistics import median
 from typing import Any
 
-from bench.comparison_table import ratio_text
 from bench.libraries import TITLES, Libraries
-from bench.options import SHARED
 from bench.page import figure, table
 from bench.peers import PEERS
 from bench.process import Command, progress, run
+from bench.summary import Ratio
 
-SLEEPERS = SHARED / "sleepers.c"
 ROUNDS_PER_RUN = 3  # a run takes as long as several of the other suites' batches
 
 
@@ -31,8 +29,6 @@ def measure_busy(libraries: Libraries, ranks: int, cpus: list[int]) -> dict[str,
         return None
     names = [name for name in options.contestants if name == "plait" or name in PEERS]
     commands = {TITLES[name]: libraries.timer(name, ranks, cpus, main="back_to_back.c") for name in names}
-    if "floor" in options.contestants and SLEEPERS.exists():
-        commands["`sleepers.c`"] = Command([libraries.compile("sleepers", [SLEEPERS]), ranks], cpus=cpus)
     times: dict[str, list[float]] = {title: [] for title in commands}
     for number in range(max(1, options.rounds // ROUNDS_PER_RUN)):
         progress(f"  run {number + 1}")
@@ -42,14 +38,19 @@ def measure_busy(libraries: Libraries, ranks: int, cpus: list[int]) -> dict[str,
     return {"microseconds": times, "busy": len(cpus)}
 
 
+def busy_ratios(result: Mapping[str, Any]) -> list[Ratio]:
+    medians = {title: median(times) for title, times in result["microseconds"].items()}
+    own = medians.pop("plait")
+    return [Ratio(min(medians.values()) / own)] if medians else []
+
+
 def busy_table(result: Mapping[str, Any]) -> str:
-    own = median(result["microseconds"]["plait"])
+    runs = result["microseconds"]
     rows = [
-        [title, figure(median(times)), figure(max(times)), ratio_text(median(times) / own)]
-        for title, times in result["microseconds"].items()
+        ["Median run", *(figure(median(times)) for times in runs.values())],
+        ["Slowest run", *(figure(max(times)) for times in runs.values())],
     ]
     return (
-        table(["Library", "Median run", "Slowest run", "Over plait"], rows)
-        + f"\n\n- Beside {result['busy']} processes that spin. A run is the mean of calls made back to back, "
-        "with each launcher's own binding, or none for the MPIs. `sleepers.c` is a bare barrier on one futex."
+        table(["", *runs], rows)
+        + f"\n\n- Beside {result['busy']} processes that spin. A run is the mean of calls made back to back."
     )

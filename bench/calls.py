@@ -1,22 +1,21 @@
 """Compares every call with the MPI libraries, and gives one table of ratios by call and size."""
 
 from collections.abc import Collection, Mapping, Sequence
-from statistics import geometric_mean
 from typing import Any
 
 from bench.comparison import run_cases, start_jobs
-from bench.comparison_table import placement_line, ratio_text
+from bench.comparison_table import all_cases, grid_ratios, placement_line
 from bench.libraries import Libraries
 from bench.loopback import OVER_TCP, tcp_timer
-from bench.medians import like_medians, summarise
-from bench.options import BASIC_CALLS, CALLS, Options
+from bench.medians import ratios_by_size
+from bench.options import CALLS, Options
 from bench.page import table
 from bench.process import Command
 from bench.sizes import format_size
+from bench.summary import Ratio, mean
 
 FLOAT_BYTES = 4
 CALLS_AT_ONCE = 16  # as in ranks/adapter.h
-ASYNCHRONOUS_UNEVEN_AND_MESSAGES = list(BASIC_CALLS)[list(BASIC_CALLS).index("reduce_scatterv") :]
 
 
 def sizes_for(call: str, sizes: Sequence[int], ranks: int) -> Sequence[int]:
@@ -58,43 +57,19 @@ def compare_over_tcp(
     )
 
 
-def ratios_of(cases: Sequence[Mapping[str, Any]], threshold: float) -> list[tuple[int, float]]:
-    """The fastest peer's time over plait's, for each size and each placement that was seen."""
-    return [
-        (case["size"], min(seconds for name, seconds in times.items() if name != "plait") / times["plait"])
-        for case in cases
-        for times in like_medians(case["batches"], threshold).values()
-        if len(times) > 1
-    ]
+def title(call: str) -> str:
+    return CALLS[call.removesuffix("_object")]
 
 
-def overall_line(
-    title: str, ratios: Mapping[str, Sequence[tuple[int, float]]], titles: Mapping[str, str] = CALLS
-) -> str:
-    summaries = {call: summarise(own) for call, own in ratios.items()}
-    call, worst = min(summaries.items(), key=lambda item: item[1].worst)
-    cells = [ratio for own in ratios.values() for _, ratio in own]
-    return (
-        f"- {title}: geometric mean **{ratio_text(geometric_mean(each.mean for each in summaries.values()))}**, "
-        f"worst {ratio_text(worst.worst)} ({titles[call].lower()}, {format_size(worst.worst_size)}); "
-        f"{sum(ratio < 1 for ratio in cells)} of {len(cells)} ratios are under 1."
-    )
+def ratios(result: Mapping[str, Any]) -> list[Ratio]:
+    return grid_ratios(result, lambda call: title(call).lower())
 
 
-def ratio_table(result: Mapping[str, Any], titles: Mapping[str, str] = CALLS) -> str:
-    cases = [case for own in result["comparisons"].values() for case in own]
-    sizes = sorted({case["size"] for case in cases})
-    ratios = {
-        call: own for call, cases in result["comparisons"].items() if (own := ratios_of(cases, result["threshold"]))
-    }
+def ratio_table(result: Mapping[str, Any]) -> str:
+    sizes = [format_size(size) for size in sorted({case["size"] for case in all_cases(result)})]
     rows = []
-    for call, own in ratios.items():
-        cells = [[ratio for at, ratio in own if at == size] for size in sizes]
-        texts = [f"{min(seen):.2f}" if seen else "" for seen in cells]
-        rows.append([titles[call], *texts, f"**{summarise(own).mean:.2f}**"])
-    lines = [table(["Call", *map(format_size, sizes), "Mean"], rows), ""]
-    lines += [overall_line("All calls", ratios, titles)] if ratios else []
-    if part := {call: own for call, own in ratios.items() if call in ASYNCHRONOUS_UNEVEN_AND_MESSAGES}:
-        lines.append(overall_line("The uneven, point-to-point and asynchronous calls", part, titles))
-    lines.append("- Where the cores were seen both near and far, a cell has the lower ratio, and the mean takes both.")
-    return "\n".join([*lines, placement_line({**result, "cases": cases})])
+    for call, cases in result["comparisons"].items():
+        if own := ratios_by_size(cases, result["threshold"]):
+            cells = {ratio.size: f"{ratio.value:.2f}" for ratio in own}
+            rows.append([title(call), *(cells.get(size, "") for size in sizes), f"**{mean(own)}**"])
+    return f"{table(['Call', *sizes, 'Mean'], rows)}\n\n{placement_line(all_cases(result), result['threshold'])}"

@@ -4,10 +4,8 @@ import contextlib
 import random
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from bench.floor import Variants, best_variant, run_floor, supports
 from bench.job import Batch, Job, start_job
 from bench.libraries import TITLES
 from bench.medians import ENOUGH_BATCHES, like_medians
@@ -19,7 +17,6 @@ BATCH_SECONDS = 0.004
 MOST_CALLS = 2000
 ROUND_SECONDS = 0.4  # when rounds take longer than this, fewer are run
 CALIBRATION_ROUNDS = 3
-FLOOR_RUNS = 3
 
 
 class Case:
@@ -49,9 +46,6 @@ class Case:
             else:
                 self._calls[name] = max(1, min(MOST_CALLS, 50 * calls, int(BATCH_SECONDS / batch.seconds)))
 
-    def placements(self) -> list[str]:
-        return list(like_medians(self.batches, self._options.threshold))
-
     def run(self) -> None:
         rounds, limit = self._options.rounds, self._options.limit
         deadline = time.monotonic() + CALIBRATION_ROUNDS * ROUND_SECONDS
@@ -64,19 +58,8 @@ class Case:
         for done in range(1, max(rounds, ENOUGH_BATCHES) * 3 + 1):
             self._round(limit, keep=True)
             enough = done >= rounds or (done >= ENOUGH_BATCHES and time.monotonic() > deadline)
-            if enough and self.placements():
+            if enough and like_medians(self.batches, self._options.threshold):
                 break
-
-
-def time_floor(program: Path, size: int, placements: Sequence[str]) -> Variants:
-    """Runs the bare loop, and repeats that until it has seen a placement of the cores that the libraries saw."""
-    variants: Variants = {}
-    for _ in range(FLOOR_RUNS):
-        for where, times in run_floor(program, size).items():
-            variants[where] = times | variants.get(where, {})
-        if any(best_variant(variants.get(where, {}), size, mapped=True) for where in placements):
-            break
-    return variants
 
 
 @contextlib.contextmanager
@@ -85,26 +68,18 @@ def start_jobs(commands: Mapping[str, Command], ranks: int) -> Iterator[dict[str
         yield {name: stack.enter_context(start_job(TITLES[name], own, ranks)) for name, own in commands.items()}
 
 
-def run_cases(
-    jobs: dict[str, Job], collective: str, sizes: Sequence[int], options: Options, floor: Path | None = None
-) -> list[dict[str, Any]]:
+def run_cases(jobs: dict[str, Job], collective: str, sizes: Sequence[int], options: Options) -> list[dict[str, Any]]:
     cases = []
     for size in sizes:
         progress(f"  {collective} {format_size(size)}")
         case = Case(jobs, collective, size, options)
         case.run()
-        variants = time_floor(floor, size, case.placements()) if floor and supports(size) else {}
-        cases.append({"size": size, "batches": case.batches, "floor": variants})
+        cases.append({"size": size, "batches": case.batches})
     return cases
 
 
 def compare_sizes(
-    commands: Mapping[str, Command],
-    ranks: int,
-    collective: str,
-    sizes: Sequence[int],
-    options: Options,
-    floor: Path | None = None,
+    commands: Mapping[str, Command], ranks: int, collective: str, sizes: Sequence[int], options: Options
 ) -> list[dict[str, Any]]:
     with start_jobs(commands, ranks) as jobs:
-        return run_cases(jobs, collective, sizes, options, floor)
+        return run_cases(jobs, collective, sizes, options)

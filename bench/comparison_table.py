@@ -1,71 +1,61 @@
-"""Turns a comparison's raw batches into its table and summary."""
+"""Turns the raw batches of comparisons over sizes into tables."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from statistics import median
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from bench.floor import best_variant
 from bench.libraries import TITLES
-from bench.medians import PLACEMENTS, like_medians, placement, summarise
-from bench.page import figure, table
+from bench.medians import placement, ratios_by_size, worst_placement
+from bench.page import figure, ratio_text, table
 from bench.sizes import format_size
-
-Ratios = Sequence[tuple[int, float]]
-
-
-def ratio_text(ratio: float) -> str:
-    return f"{figure(ratio)}\N{MULTIPLICATION SIGN}"
+from bench.summary import Ratio
 
 
-def summary_line(title: str, ratios: Ratios, share: bool = False) -> Iterator[str]:
-    if ratios:
-        mean, worst, size = summarise(ratios)
-        mean_text, worst_text = (f"{value:.0%}" if share else ratio_text(value) for value in (mean, worst))
-        yield f"- {title}: geometric mean **{mean_text}**, worst {worst_text} at {format_size(size)}."
+def placement_line(cases: Iterable[Mapping[str, Any]], threshold: float) -> str:
+    seen = [placement(batch, threshold) for case in cases for own in case["batches"].values() for batch in own]
+    return f"- Batches: {seen.count('near')} near, {seen.count('far')} far."
 
 
-def placement_line(result: Mapping[str, Any]) -> str:
-    probes = defaultdict(list)
-    for case in result["cases"]:
-        for batches in case["batches"].values():
-            for batch in batches:
-                probes[placement(batch, result["threshold"])].append(batch[1] * 1e6)
-    seen = [f"{len(probes[w])} batches {w} (exchange {median(probes[w]):.2f} µs)" for w in PLACEMENTS if probes[w]]
-    return f"- Placement: {', '.join([*seen, f'{len(probes[None])} dropped because the cores moved'])}."
+def comparison_ratios(result: Mapping[str, Any]) -> list[Ratio]:
+    return ratios_by_size(result["cases"], result["threshold"])
 
 
 def comparison_table(result: Mapping[str, Any]) -> str:
-    baseline = result["baseline"]
-    rows: list[dict[str, str]] = []
-    ratios, shares, notes = [], [], []
+    """For one call: a row for each size, and a column for each library."""
+    rows, notes = [], []
     for case in result["cases"]:
-        size = case["size"]
-        medians = like_medians(case["batches"], result["threshold"])
-        if not medians:
-            notes.append(f"- {format_size(size)} is left out: no placement held for enough batches of all libraries.")
-        for where, times in medians.items():
-            row = {"Size": format_size(size), "Cores": where}
-            row |= {TITLES[name]: figure(times[name] * 1e6) if name in times else "dropped" for name in result["names"]}
-            others = [seconds for name, seconds in times.items() if name != "plait"]
-            if others and "plait" in times:
-                ratios.append((size, min(others) / times["plait"]))
-                row["Ratio"] = ratio_text(ratios[-1][1])
-            if floor := best_variant(case["floor"].get(where, {}), size, result["plait_alloc"]):
-                row["Bare loop"] = f"{figure(floor[0] * 1e6)} ({floor[1]})"
-                if "plait" in times:
-                    shares.append((size, floor[0] / times["plait"]))
-                    row["Share"] = f"{shares[-1][1]:.0%}"
-            rows.append(row)
-
-    header = ["Size", "Cores", *(TITLES[name] for name in result["names"])]
-    header += [column for column in ("Ratio", "Bare loop", "Share") if any(column in row for row in rows)]
-    if any("dropped" in row.values() for row in rows):
+        size = format_size(case["size"])
+        if not (timing := worst_placement(case, result["threshold"])):
+            notes.append(f"- {size} is left out: no placement held for enough batches of all libraries.")
+            continue
+        ratio, where, times = timing
+        cells = [figure(times[name] * 1e6) if name in times else "dropped" for name in result["names"]]
+        rows.append([size, where, *cells, ratio_text(ratio) if ratio else ""])
+    if any("dropped" in row for row in rows):
         notes.append(f"- A peer is dropped once a batch takes it more than {result['limit']:g} s.")
-    lines = [table(header, ([row.get(column, "") for column in header] for row in rows)), ""]
-    lines += summary_line(f"Ratio, the time of {baseline} over plait's", ratios)
-    for least, most in result["ranges"]:
-        title = f"From {format_size(least)} to {format_size(most)}"
-        lines += summary_line(title, [pair for pair in ratios if least <= pair[0] <= most])
-    lines += summary_line("Share, plait's speed over that of the bare loop's best variant", shares, share=True)
-    return "\n".join([*lines, *notes, placement_line(result)])
+    return "\n".join([table(["Size", "Cores", *(TITLES[name] for name in result["names"]), "Ratio"], rows), "", *notes])
+
+
+def all_cases(result: Mapping[str, Any]) -> list[Any]:
+    return [case for cases in result["comparisons"].values() for case in cases]
+
+
+def grid_ratios(
+    result: Mapping[str, Any], title: Callable[[str], str], size_text: Callable[[int], str] = format_size
+) -> list[Ratio]:
+    return [
+        ratio
+        for key, cases in result["comparisons"].items()
+        for ratio in ratios_by_size(cases, result["threshold"], title(key), size_text)
+    ]
+
+
+def grid_table(
+    result: Mapping[str, Any], title: Callable[[str], str], size_text: Callable[[int], str] = format_size
+) -> str:
+    """For several comparisons, a row each. A cell has plait's time, and its ratio in brackets."""
+    sizes = sorted({case["size"] for case in all_cases(result)})
+    rows = []
+    for key, cases in result["comparisons"].items():
+        timings = {case["size"]: worst_placement(case, result["threshold"]) for case in cases}
+        rows.append([title(key), *(str(timings.get(size) or "") for size in sizes)])
+    return f"{table(['', *map(size_text, sizes)], rows)}\n\n{placement_line(all_cases(result), result['threshold'])}"

@@ -10,11 +10,11 @@ from typing import Any
 
 from bench import BenchError
 from bench.comparison import compare_sizes
-from bench.comparison_table import ratio_text, summary_line
 from bench.libraries import SOURCES, TITLES, Libraries
-from bench.page import figure, table
+from bench.page import figure, ratio_text, table
 from bench.process import Command, run
 from bench.sizes import MIB, format_size
+from bench.summary import Ratio, summary_line
 
 WAYS = ("direct", "staged")
 LIMIT = 60
@@ -75,6 +75,10 @@ def time_cells(times: Mapping[str, float], names: Sequence[str]) -> list[str]:
     return [figure(times[name] * 1e6) if name in times else "dropped" for name in names]
 
 
+def by_size(ratios: Mapping[int, float]) -> list[Ratio]:
+    return [Ratio(ratio, size=format_size(size)) for size, ratio in ratios.items()]
+
+
 def comparison_table(result: Mapping[str, Any]) -> str:
     times = {case["size"]: medians(case) for case in result["cases"]}
     ratios = {way: {size: t["gloo"] / t[way] for size, t in times.items() if {"gloo", way} <= t.keys()} for way in WAYS}
@@ -89,7 +93,7 @@ def comparison_table(result: Mapping[str, Any]) -> str:
     )
     lines = [table(["Size", *(TITLES[name] for name in names), *(f"Ratio, {way}" for way in WAYS)], rows), ""]
     for way in WAYS:
-        lines += summary_line(f"Ratio, the time of Gloo over that of the {way} way", list(ratios[way].items()))
+        lines += summary_line(f"Ratio, the time of Gloo over that of the {way} way", by_size(ratios[way]))
     if result["refusal"]:
         lines.append(f"- **The direct way was refused,** so its column shows staged calls: {result['refusal']}.")
     return "\n".join(lines)
@@ -109,7 +113,7 @@ def nccl_table(result: Mapping[str, Any]) -> str:
         [format_size(size), *time_cells(own, ["plait", "nccl"]), ratio_text(ratios[size]) if size in ratios else ""]
         for size, own in times.items()
     )
-    summary = summary_line("Ratio, the time of NCCL over that of plait", list(ratios.items()))
+    summary = summary_line("Ratio, the time of NCCL over that of plait", by_size(ratios))
     return "\n".join([table(["Size", "plait", "NCCL", "Ratio"], rows), "", *summary])
 
 

@@ -11,15 +11,16 @@ from statistics import geometric_mean, median
 from typing import Any
 
 from bench import BenchError
-from bench.comparison_table import placement_line, ratio_text
+from bench.comparison_table import placement_line
 from bench.embedding_shape import Shape, compared_shapes
 from bench.job import Batch, Job, start_job
 from bench.libraries import Libraries
 from bench.medians import like_medians
-from bench.page import figure, table
+from bench.page import figure, ratio_text, table
 from bench.peers import install_torchrec
 from bench.process import Command, progress, run
 from bench.sizes import MIB
+from bench.summary import Ratio
 
 SPARE_BYTES = 2 << 30
 LEAST_ROUNDS = 3
@@ -34,7 +35,7 @@ TITLES = {
     "torchrec_table": "TorchRec by table",
     "torchrec_column": "TorchRec by column",
 }
-WORKLOADS = {"lookup": "Lookup alone", "step": "Lookup and update"}
+WORKLOADS = ["lookup", "step"]
 # For the peers: huge pages, which plait asks for by itself, and a heap that keeps their temporaries' pages.
 PEER_SETTINGS = {
     "THP_MEM_ALLOC_ENABLE": "1",
@@ -114,7 +115,7 @@ def compare(
 
 
 def compare_sharded(libraries: Libraries, ranks: int, cpus: list[int]) -> dict[str, Any] | None:
-    return compare(["plait", "plait_c", "torchrec_table", "torchrec_column"], list(WORKLOADS), libraries, ranks, cpus)
+    return compare(["plait", "plait_c", "torchrec_table", "torchrec_column"], WORKLOADS, libraries, ranks, cpus)
 
 
 def compare_alone(libraries: Libraries, ranks: int, cpus: list[int]) -> dict[str, Any] | None:
@@ -123,7 +124,7 @@ def compare_alone(libraries: Libraries, ranks: int, cpus: list[int]) -> dict[str
 
 
 def shape_words(shape: Shape) -> str:
-    return f"{shape.tables} tables {shape.width} wide with {shape.bags:,} bags of {shape.bag_size}"
+    return f"{shape.tables} tables {shape.width} wide, {shape.bags:,} bags of {shape.bag_size}"
 
 
 def shape_line(result: Mapping[str, Any]) -> str:
@@ -142,9 +143,19 @@ def case_times(batches: Mapping[str, Sequence[Sequence[float]]], threshold: floa
     return {name: median(seconds for seconds, *_ in own) for name, own in batches.items()}
 
 
+def ratios(result: Mapping[str, Any], workload: str) -> list[Ratio]:
+    """Of plait's PyTorch module."""
+    found = []
+    for case in result["cases"]:
+        times = case_times(case["batches"], result["threshold"])
+        peers = [seconds for name, seconds in times.items() if not name.startswith("plait")]
+        if case["workload"] == workload and peers and "plait" in times:
+            found.append(Ratio(min(peers) / times["plait"], size=shape_words(Shape(**case["shape"]))))
+    return found
+
+
 def comparison_table(result: Mapping[str, Any]) -> str:
     rows: dict[Shape, dict[str, str]] = {}
-    ratios: dict[str, dict[Shape, float]] = {}
     for case in result["cases"]:
         shape, workload = Shape(**case["shape"]), case["workload"]
         times = case_times(case["batches"], result["threshold"])
@@ -155,20 +166,17 @@ def comparison_table(result: Mapping[str, Any]) -> str:
             row[f"{workload.title()}: plait"] = figure(times["plait"] * 1e6)
         if peers:
             row[f"{workload.title()}: peer"] = figure(min(peers) * 1e6)
-        for name, column, way in ("plait", "ratio", "in PyTorch"), ("plait_c", "ratio in C", "in C"):
+        for name, column in ("plait", "ratio"), ("plait_c", "ratio in C"):
             if peers and name in times:
-                ratios.setdefault(f"{WORKLOADS[workload]}, {way}", {})[shape] = min(peers) / times[name]
                 row[f"{workload.title()}: {column}"] = ratio_text(min(peers) / times[name])
     lines = [table(list(next(iter(rows.values()))), [list(row.values()) for row in rows.values()]), ""]
-    for title, own in ratios.items():
-        worst = min(own, key=own.__getitem__)
-        mean = ratio_text(geometric_mean(own.values()))
-        lines.append(f"- {title}: geometric mean **{mean}**, worst {ratio_text(own[worst])} for {shape_words(worst)}.")
     if names := [TITLES[name] for name in result["cases"][0]["batches"] if not name.startswith("plait")]:
         lines.append(f"- A ratio is the time of the faster peer, {' or '.join(names)}, over plait's.")
     shape = next(iter(rows))
     lines.append(f"- The float32 weights take {figure(shape.bytes() / 2e6)} MB, and Adagrad's state as much again.")
-    return "\n".join([*lines, placement_line(result)] if len(result["cpus"]) > 1 else lines)
+    return "\n".join(
+        [*lines, placement_line(result["cases"], result["threshold"])] if len(result["cpus"]) > 1 else lines
+    )
 
 
 def measure_memory(libraries: Libraries, ranks: int, cpus: list[int]) -> dict[str, Any] | None:

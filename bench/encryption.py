@@ -10,10 +10,9 @@ from bench.libraries import TITLES, Libraries, on_shaped_hosts
 from bench.page import table
 from bench.process import Command
 from bench.sizes import MIB, format_size
+from bench.summary import Ratio
 
 LINK_MEGABITS = 10_000
-# The link's rate counts whole Ethernet frames, of which TCP with timestamps can use this share.
-PAYLOAD_GIGABITS = LINK_MEGABITS / 1000 * 1448 / 1514
 ENCRYPT = {"plait": "on", "clear": "off"}
 
 
@@ -35,15 +34,20 @@ def measure_on_link(libraries: Libraries, ranks: int, cpus: list[int]) -> dict[s
     return {"cases": compare_sizes(commands, ranks, "allreduce", sizes, options)}
 
 
-def link_table(result: Mapping[str, Any]) -> str:
+def gigabits(case: Mapping[str, Any], name: str) -> float:
     """Each of two ranks sends as many bytes as the all-reduce has."""
-    rows = []
-    for case in result["cases"]:
-        rates = [case["size"] * 8e-9 / median(batch[0] for batch in case["batches"][name]) for name in ENCRYPT]
-        share = rates[0] / PAYLOAD_GIGABITS
-        rows.append([format_size(case["size"]), *(f"{rate:.2f}" for rate in rates), f"{share:.0%}"])
-    note = (
-        f"- Share: the encrypted rate over the {PAYLOAD_GIGABITS:.2f} Gbit/s that the link leaves for TCP's payload. "
-        "The links are shaped veth pairs, whose work the ranks' CPUs do too."
+    return float(case["size"] * 8e-9 / median(batch[0] for batch in case["batches"][name]))
+
+
+def link_ratios(result: Mapping[str, Any]) -> list[Ratio]:
+    return [
+        Ratio(gigabits(case, "plait") / gigabits(case, "clear"), size=format_size(case["size"]))
+        for case in result["cases"]
+    ]
+
+
+def link_table(result: Mapping[str, Any]) -> str:
+    rows = (
+        [format_size(case["size"]), *(f"{gigabits(case, name):.2f}" for name in ENCRYPT)] for case in result["cases"]
     )
-    return "\n".join([table(["Size", *(TITLES[name] for name in ENCRYPT), "Share"], rows), "", note])
+    return table(["Size", *(TITLES[name] for name in ENCRYPT)], rows) + "\n"

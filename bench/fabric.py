@@ -10,14 +10,14 @@ from statistics import median
 from typing import Any
 
 from bench import BenchError
-from bench.comparison_table import ratio_text, summary_line
 from bench.job import start_job
 from bench.libraries import Libraries
 from bench.loopback import check_uses_loopback
-from bench.page import figure, table
+from bench.page import figure, ratio_text, table
 from bench.peers import install
 from bench.process import Command, Process, progress, run
 from bench.sizes import MIB, format_size
+from bench.summary import Ratio
 
 PROVIDER = {"FI_PROVIDER": "tcp"}
 OVER_FABRIC = {
@@ -31,7 +31,6 @@ OWN_NETWORK = "ip link set lo up && ip link add one up type veth peer two && ip 
 OWN_NETWORK += 'ip address add 10.0.0.1/24 dev one && exec "$@"'
 LONGEST_PING_PONG = 4 * MIB
 PING_PONG_SECONDS = 0.1
-PING_PONG_ROUNDS = 5
 
 
 def same_libfabric(libraries: Libraries) -> dict[str, str]:
@@ -94,17 +93,22 @@ def measure_ping_pong(libraries: Libraries, ranks: int, cpus: list[int]) -> dict
                     job.batch("ping_pong", size, 1, trips, options.limit).seconds,
                     time_fi_pingpong(libraries, size, trips, cpus),
                 )
-                for _ in range(min(options.rounds, PING_PONG_ROUNDS))
+                for _ in range(options.rounds)
             ]
             cases.append({"size": size, "pairs": pairs})
     return {"cases": cases}
 
 
+def ping_pong_ratios(result: Mapping[str, Any]) -> list[Ratio]:
+    return [
+        Ratio(median(peer / plait for plait, peer in case["pairs"]), size=format_size(case["size"]))
+        for case in result["cases"]
+    ]
+
+
 def ping_pong_table(result: Mapping[str, Any]) -> str:
-    rows, ratios = [], []
-    for case in result["cases"]:
-        times = [median(own) for own in zip(*case["pairs"], strict=True)]
-        ratios.append((case["size"], median(peer / plait for plait, peer in case["pairs"])))
-        rows.append([format_size(case["size"]), *(figure(each * 1e6) for each in times), ratio_text(ratios[-1][1])])
-    summary = summary_line("Ratio, the time of fi_pingpong over plait's", ratios)
-    return "\n".join([table(["Size", "plait", "fi_pingpong", "Ratio"], rows), "", *summary])
+    rows = (
+        [ratio.size, *(figure(median(own) * 1e6) for own in zip(*case["pairs"], strict=True)), ratio_text(ratio.value)]
+        for case, ratio in zip(result["cases"], ping_pong_ratios(result), strict=True)
+    )
+    return table(["Size", "plait", "fi_pingpong", "Ratio"], rows) + "\n"

@@ -44,15 +44,11 @@ def memory_table(result: Mapping[str, Any]) -> str:
         shared = max(r["host_shared"] for r in after) - min(r["host_shared"] for r in before)
         return [value / MIB for value in (*means, shared / len(before))]
 
-    rows = {size: growth(after) for size, after in sorted(by_size.items())}
-    lines = [[format_size(size), *map(figure, row)] for size, row in rows.items()]
-    lines.append(["Most", *(figure(max(column)) for column in zip(*rows.values(), strict=True))])
+    lines = [[format_size(size), *map(figure, growth(after))] for size, after in sorted(by_size.items())]
     return (
         table(["Size", "Peak RSS", "PSS", "Shared memory"], lines)
-        + "\n\n- Each figure is the growth from before `plait_init`, when the user's buffers were already resident, to "
-        "after all collectives of that size and the smaller ones, as the mean over the ranks."
-        "\n- RSS counts a shared page in every rank that touched it; PSS divides it among them. The last column is the "
-        "host's `Shmem` divided by the ranks, which also has pages that are reserved but untouched."
+        + "\n\n- The growth from before `plait_init` to after all collectives up to that size. RSS counts a shared "
+        "page in every rank that touched it, and PSS divides it among them."
     )
 
 
@@ -63,6 +59,6 @@ def measure_waiting(libraries: Libraries, ranks: int, cpus: list[int]) -> dict[s
 def waiting_table(result: Mapping[str, Any]) -> str:
     rows = []
     for state, readings in group_by(result, "state").items():
-        share, wall = max((reading["cpu"] / reading["wall"], reading["wall"]) for reading in readings)
-        rows.append([state, f"{wall:.1f} s", f"{share:.2%}"])
-    return table(["State", "For", "Share of a CPU"], rows) + "\n\n- All threads of the process count."
+        share = max(reading["cpu"] / reading["wall"] for reading in readings)
+        rows.append([state, f"{share:.2%}"])
+    return table(["State", "Share of a CPU"], rows) + "\n\n- All threads of the process count."

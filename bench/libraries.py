@@ -62,12 +62,10 @@ class Libraries:
         name = f"{Path(source).stem}.so"
         return self._link(name, [source], ROOT / "include", self.options.build, "plait", "-shared", "-fPIC")
 
-    def timer(
-        self, name: str, ranks: int, cpus: Sequence[int], plait_alloc: bool = False, main: str = "timer.c"
-    ) -> Command:
+    def timer(self, name: str, ranks: int, cpus: Sequence[int], main: str = "timer.c") -> Command:
         sources = [main, "harness.c"]
         if name == "plait":
-            return self.plait([*sources, "adapter_plait.c"], ["library" if plait_alloc else "ordinary"], ranks, cpus)
+            return self.plait([*sources, "adapter_plait.c"], [], ranks, cpus)
         peer = PEERS[name]
         prefix, headers = self.options.peers / peer.folder, self.options.peers / peer.headers
         install(headers)
@@ -75,7 +73,7 @@ class Libraries:
         program = self._link(
             f"{peer.folder}_{Path(main).stem}", [*sources, "adapter_mpi.c"], headers / "include", prefix, "mpi"
         )
-        return self.mpiexec(name, [program, "ordinary"], ranks, cpus)
+        return self.mpiexec(name, [program], ranks, cpus)
 
     def mpiexec(self, name: str, program: Sequence[str | Path], ranks: int, cpus: Sequence[int]) -> Command:
         peer = PEERS[name]
@@ -86,10 +84,10 @@ class Libraries:
         environment |= peer.crowded if ranks > len(cpus) else {}
         return Command([prefix / "bin/mpiexec", *peer.launcher_flags, "-n", ranks, *program], environment, cpus)
 
-    def timers(self, ranks: int, cpus: Sequence[int], plait_alloc: bool = False) -> dict[str, Command]:
+    def timers(self, ranks: int, cpus: Sequence[int]) -> dict[str, Command]:
         """Those of plait and the MPI libraries, as far as they are chosen."""
         names = [name for name in self.options.contestants if name == "plait" or name in PEERS]
-        commands = {name: self.timer(name, ranks, cpus, plait_alloc) for name in names}
+        commands = {name: self.timer(name, ranks, cpus) for name in names}
         for name, command in commands.items():
             self._check_ucc(name, command, ranks)
         return commands
@@ -128,16 +126,12 @@ class Libraries:
     def torch_timer(self, backend: str, ranks: int, cpus: Sequence[int]) -> Command:
         return self.torchrun([SOURCES / "torch_timer.py", backend, self.harness()], ranks, cpus)
 
-    def torch_workloads(self, backend: str, ranks: int, cpus: Sequence[int], spawned: bool = False) -> Command:
+    def torch_workloads(self, backend: str, ranks: int, cpus: Sequence[int]) -> Command:
         python, build = self.options.python, self.options.build
         self.note_torch()
         if backend == "free":
             run(Command([python, SOURCES / "free_backend.py", build]))
-        arguments: list[str | Path] = [backend, build, self.harness()]
-        if spawned:
-            environment = {"GLOO_SOCKET_IFNAME": "lo", "TMPDIR": str(self._folder)}
-            return Command([python, "-m", "bench.ranks.torch_spawn", ranks, *arguments], environment, cpus)
-        return self.torchrun(["-m", "bench.ranks.torch_workloads", *arguments], ranks, cpus)
+        return self.torchrun(["-m", "bench.ranks.torch_workloads", backend, build, self.harness()], ranks, cpus)
 
     def torch_on_hosts(self, backend: str, hosts: str, delay: float, cpus: Sequence[int]) -> Command:
         """A wire format in place of the backend stands for plait with that format."""

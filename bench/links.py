@@ -7,25 +7,24 @@ from statistics import median
 from typing import Any
 
 from bench.comparison import run_cases, start_jobs
-from bench.comparison_table import ratio_text
 from bench.hosts import parse_hosts
 from bench.libraries import Libraries
-from bench.options import SIZES, Options, list_of
-from bench.page import figure, table
+from bench.options import Options
+from bench.page import figure, ratio_text, table
 from bench.process import Command, progress
-from bench.sizes import MIB, format_size, parse_size
+from bench.sizes import format_size
+from bench.summary import Ratio
 from bench.torch_call_titles import TORCH_CALLS
 
 REDUCTIONS = ["all_reduce", "reduce", "reduce_scatter_single"]
 COLLECTIVES = [*REDUCTIONS, "broadcast", "all_gather_single", "gather", "scatter", "all_to_all_single", "barrier"]
-DEFAULT_SIZES = [8 * MIB]
 
 
 def time_on_hosts(
     commands: Mapping[str, Command], hosts: str, workloads: Sequence[tuple[str, str]], options: Options
 ) -> list[dict[str, Any]]:
     """For each pair of call and type and for each size, every command's median in seconds."""
-    sizes = DEFAULT_SIZES if options.sizes == list_of(parse_size)(SIZES) else options.sizes
+    sizes = options.sizes
     options = replace(options, threshold=math.inf)  # beside a link, the cores' placement does not matter
     rows = []
     with start_jobs(commands, sum(parse_hosts(hosts))) as jobs:
@@ -56,19 +55,25 @@ def compare(libraries: Libraries, _: int, cpus: list[int]) -> dict[str, Any] | N
     return {"megabits": options.megabits, "rows": rows, "ranks": rank_counts(options)}
 
 
+def call_title(row: Mapping[str, Any]) -> str:
+    return TORCH_CALLS[row["call"]] + (f" of {row['type']}" if row["call"] in REDUCTIONS else "")
+
+
+def link_ratios(result: Mapping[str, Any]) -> list[Ratio]:
+    rows = (row for row in result["rows"] if "gloo" in row["seconds"])
+    return [Ratio(row["seconds"]["gloo"] / row["seconds"]["plait"], call_title(row), row["hosts"]) for row in rows]
+
+
 def link_table(result: Mapping[str, Any]) -> str:
     cells: dict[str, dict[str, str]] = {}
+    usual = result["rows"][0]["size"]
     for row in result["rows"]:
-        title, seconds = TORCH_CALLS[row["call"]], row["seconds"]
-        title += f", {row['type']}" if row["call"] in REDUCTIONS else ""
-        title += f", {format_size(row['size'])}" if row["call"] != "barrier" else ""
+        seconds = row["seconds"]
+        title = call_title(row) + (f", {format_size(row['size'])}" if row["size"] != usual else "")
         cell = figure(seconds["plait"] * 1e3)
         cell += f" ({ratio_text(seconds['gloo'] / seconds['plait'])})" if "gloo" in seconds else ""
         cells.setdefault(title, {})[row["hosts"] + (f", {row['delay']:g} ms" if row["delay"] else "")] = cell
     columns = list(dict.fromkeys(column for row in cells.values() for column in row))
     lines = ([title, *(row.get(column, "") for column in columns)] for title, row in cells.items())
-    note = (
-        f"- Columns: hosts x ranks on each, and the delay each way. Links carry {result['megabits']:,} Mbit/s in each "
-        "direction. In brackets: Gloo's time over plait's. The size is that of a rank's larger buffer."
-    )
-    return "\n".join([table(["Call", *columns], lines), "", note])
+    note = f"- Columns: hosts x ranks on each, and the delay each way. Links carry {result['megabits']:,} Mbit/s."
+    return "\n".join([table([f"Call of {format_size(usual)}", *columns], lines), "", note])

@@ -1,18 +1,24 @@
 """Statistics: medians of batches that saw the same placement, and ratios between them."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from statistics import geometric_mean, median
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from statistics import median
+from typing import Any, NamedTuple
+
+from bench.page import figure, ratio_text
+from bench.sizes import format_size
+from bench.summary import Ratio
 
 PLACEMENTS = ("near", "far")
 ENOUGH_BATCHES = 3
 
 
-class Summary(NamedTuple):
-    mean: float
-    worst: float
-    worst_size: int
+class Timing(NamedTuple):
+    ratio: float
+    where: str
+    seconds: Mapping[str, float]  # by library
+
+    def __str__(self) -> str:
+        return figure(self.seconds["plait"] * 1e6) + (f" ({ratio_text(self.ratio)})" if self.ratio else "")
 
 
 def placement(batch: Sequence[float], threshold: float) -> str | None:
@@ -33,10 +39,20 @@ def like_medians(batches: Mapping[str, Sequence[Sequence[float]]], threshold: fl
     return medians
 
 
-def summarise(ratios: Iterable[tuple[int, float]]) -> Summary:
-    """Takes (size, ratio) pairs. A size weighs the same in the mean whether it was seen in one placement or both."""
-    by_size = defaultdict(list)
-    for size, ratio in ratios:
-        by_size[size].append(ratio)
-    worst, worst_size = min((min(own), size) for size, own in by_size.items())
-    return Summary(geometric_mean(map(geometric_mean, by_size.values())), worst, worst_size)
+def peer_ratio(times: Mapping[str, float]) -> float:
+    """The fastest peer's time over plait's, or 0 if either side is missing."""
+    peers = [seconds for name, seconds in times.items() if name != "plait"]
+    return min(peers) / times["plait"] if peers and "plait" in times else 0
+
+
+def worst_placement(case: Mapping[str, Any], threshold: float) -> Timing | None:
+    """The placement in which plait does worst against the fastest peer, if any held for long enough."""
+    medians = like_medians(case["batches"], threshold).items()
+    return min((Timing(peer_ratio(times), where, times) for where, times in medians), default=None)
+
+
+def ratios_by_size(
+    cases: Iterable[Mapping[str, Any]], threshold: float, call: str = "", size_text: Callable[[int], str] = format_size
+) -> list[Ratio]:
+    timings = ((case["size"], worst_placement(case, threshold)) for case in cases)
+    return [Ratio(timing.ratio, call, size_text(size)) for size, timing in timings if timing and timing.ratio]

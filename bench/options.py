@@ -5,8 +5,8 @@ import math
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,9 +17,8 @@ from bench.sizes import parse_size
 from bench.torch_call_titles import TORCH_CALLS
 
 ROOT = Path(__file__).resolve().parent.parent
-SHARED = ROOT.parent / "shared"
-SAMPLE_TEXT = SHARED / "data/shakespeare.txt"
-LIBRARIES = ["plait", *PEERS, "floor", "gloo", "free", "torchrec", "fbgemm", "torch"]
+PAGE = ROOT / "docs/performance.md"
+LIBRARIES = ["plait", *PEERS, "gloo", "free", "torchrec", "fbgemm", "torch"]
 SIZES = "8,64,256,1k,4k,16k,64k,256k,1m,4m,16m,64m,128m"
 PLACEMENT_THRESHOLD = 0.17
 TYPES = ["float32", "bfloat16", "float16", "float64", "int32", "int64"]
@@ -83,14 +82,24 @@ class Options:
     rounds: int
     threshold: float
     limit: float
+    suite_limit: int
     build: Path
     peers: Path
     python: str
-    text: Path
     json: Path
     page: Path | None
+    readme: Path | None
     replay: Path | None
-    command: str  # what repeats the measurement, without this machine's paths
+    chosen: dict[str, Any]  # the flags that were given and say what to measure
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "Options":
+        return replace(self, **{name: value for name, value in defaults.items() if name not in self.chosen})
+
+    def command(self, suite: str) -> str:
+        """What repeats the suite's measurement, without this machine's paths."""
+        chosen = (self.chosen | {"suites": suite}).items()
+        flags = (f"{flag(name)}={','.join(map(str, own)) if isinstance(own, list) else own}" for name, own in chosen)
+        return shlex.join(["python3", "-m", "bench", *flags])
 
     def backends(self) -> list[str]:
         """The chosen libraries that PyTorch can use."""
@@ -134,19 +143,22 @@ def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def parse_options(arguments: Sequence[str], suites: Iterable[str]) -> Options:
+def parse_options(arguments: Sequence[str], on_page: Sequence[str], others: Sequence[str]) -> Options:
     parser = argparse.ArgumentParser(
         prog="python3 -m bench",
         description="Compares plait with MPI libraries, Gloo and TorchRec, and prints the tables. Lists take commas. "
-        "Run nothing else meanwhile.",
+        "A suite may have defaults of its own, which bench/suites.py lists. Run nothing else meanwhile.",
         allow_abbrev=False,
     )
     what = parser.add_argument_group("what to measure")
     usable = sorted(os.sched_getaffinity(0))
-    on_gpu = [name for name in suites if name.startswith("cuda")]
-    on_host = ",".join(name for name in suites if name not in on_gpu)
     measures: list[tuple[str, Callable[[str], Any], str | None, str]] = [
-        ("suites", list_of(one_of(suites)), on_host, f"%(default)s; only if named: {','.join(on_gpu)}"),
+        (
+            "suites",
+            list_of(one_of([*on_page, *others])),
+            ",".join(on_page),
+            f"default, those of the page: {', '.join(on_page)}; the others only print: {', '.join(others)}",
+        ),
         ("sizes", list_of(parse_size), SIZES, "of the whole buffer (default: %(default)s)"),
         (
             "calls",
@@ -176,13 +188,7 @@ def parse_options(arguments: Sequence[str], suites: Iterable[str]) -> Options:
             f"{','.join(WIRE_FORMATS)} (default: %(default)s)",
         ),
         ("rows", number(int, 1, 2**31 - 1), str(Shape.rows), "scales embedding tables (default: %(default)s)"),
-        (
-            "ranks",
-            number(int, 2, 1024),
-            None,
-            "default: 3 to 16 for crowded, 8 to 16 for many_readers, 8 for memory, 3 for scaling, 64 for startup, "
-            "otherwise 2",
-        ),
+        ("ranks", number(int, 2, 1024), None, "default: 2 in most suites"),
         (
             "cpus",
             list_of(one_of(usable)),
@@ -206,25 +212,32 @@ def parse_options(arguments: Sequence[str], suites: Iterable[str]) -> Options:
     ]
     for name, parse, default, text in measures:
         what.add_argument(flag(name), type=parse, default=default, help=text)
+    parser.add_argument(
+        "--suite-limit",
+        type=number(int, 1, 86400),
+        default=600,
+        help="seconds after which a suite fails and the next one starts (default: %(default)s)",
+    )
 
-    sample = SAMPLE_TEXT if SAMPLE_TEXT.exists() else ROOT / "README.md"
     where = parser.add_argument_group("where things are")
     for name, location, text in [
         ("build", ROOT / "build", "plait's build folder (default: build)"),
         ("peers", ROOT / "build/peers", "where missing peers are installed (default: build/peers)"),
-        ("text", sample, "to fine-tune on (default: ../shared/data/shakespeare.txt if it exists, or README.md)"),
         ("json", ROOT / "build/bench.json", "where the raw results go (default: build/bench.json)"),
         ("page", None, "the page whose tables are replaced (default: docs/performance.md, if only --suites is chosen)"),
+        ("readme", None, "the page with the summary (default: README.md, if the page is the default one)"),
         ("replay", None, "make the tables from these raw results, and measure nothing"),
     ]:
         where.add_argument(f"--{name}", type=path, default=location, help=text)
     where.add_argument("--python", default=sys.executable, help="a Python with torch and plait (default: this one)")
 
     values = vars(parser.parse_args(arguments))
-    defaults = vars(parser.parse_args([]))
-    chosen = {name: values[name] for name, *_ in measures if values[name] != defaults[name]}
+    # A namespace that already has an attribute does not get its default.
+    given = vars(parser.parse_args(arguments, argparse.Namespace(**dict.fromkeys(values))))
+    chosen = {name: values[name] for name, *_ in measures if given[name] is not None}
     if values["page"] is None and values["replay"] is None and chosen.keys() <= {"suites"}:
-        values["page"] = ROOT / "docs/performance.md"
-    flags = (f"{flag(name)}={','.join(map(str, v)) if isinstance(v, list) else v}" for name, v in chosen.items())
+        values["page"] = PAGE
+    if values["readme"] is None and values["page"] == PAGE:
+        values["readme"] = ROOT / "README.md"
     values["sizes"].sort()
-    return Options(**values, command=shlex.join(["python3", "-m", "bench", *flags]))
+    return Options(**values, chosen=chosen)

@@ -66,7 +66,7 @@ def overlap_table(result: Mapping[str, Any]) -> str:
     )
 
 
-def measure_hidden_on_slow_links(libraries: Libraries, ranks: int, cpus: list[int]) -> dict[str, Any] | None:
+def measure_hidden(libraries: Libraries, ranks: int, cpus: list[int]) -> dict[str, Any] | None:
     if "plait" not in libraries.options.contestants or ranks != 2:
         return None
     rows = []
@@ -75,18 +75,6 @@ def measure_hidden_on_slow_links(libraries: Libraries, ranks: int, cpus: list[in
         under = on_shaped_hosts("2x1", *link)
         for kernel, flags in KERNELS.items():
             rows.append(plait_row(libraries, f"compute {flags}", size, cpus, under) | {"link": title, "kernel": kernel})
-    return {"rows": rows}
-
-
-def measure_hidden_on_spare_cores(libraries: Libraries, ranks: int, cpus: list[int]) -> dict[str, Any] | None:
-    if "plait" not in libraries.options.contestants or len(cpus) < 2 * ranks:
-        return None
-    rows = []
-    for title, transport in TRANSPORTS.items():
-        progress(f"  {title}")
-        for kernel, flags in KERNELS.items():
-            row = plait_row(libraries, f"compute --ranks {ranks} {flags}", LARGE, cpus, PLAIT_TRANSPORT=transport)
-            rows.append(row | {"link": title, "kernel": kernel})
     return {"rows": rows}
 
 

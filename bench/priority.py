@@ -5,26 +5,25 @@ from collections.abc import Mapping
 from statistics import median
 from typing import Any
 
-from bench.comparison_table import ratio_text
 from bench.footprint import group_by, read_readings
 from bench.libraries import SOURCES, Libraries
-from bench.page import figure, table
+from bench.page import figure, ratio_text, table
 from bench.sizes import format_size
+from bench.summary import Ratio
 
-GLOO = "gloo:auto:normal"
+URGENT, GLOO = "plait:auto:high", "gloo:auto:normal"
 TITLES = {
-    "plait:auto:high": "plait",
+    URGENT: "plait",
     "plait:tcp:high": "plait over TCP",
     "plait:auto:normal": "plait without priority",
     GLOO: "Gloo",
 }
 C_TITLE = {"c": "plait in C"}
 WAYS = {
-    "async": "One thread queues asynchronous all-reduces of {size}, twice the largest of `--sizes`. While they run, it "
-    "makes one of 8 B on a second group each millisecond, or as often as it can. No thread is bound.",
-    "blocking": "One thread makes all-reduces of {size}, twice the largest of `--sizes`, back to back. Another makes "
-    "one of 8 B on a second group each millisecond, or as often as it can. A rank's threads are bound to its share of "
-    "the CPUs.",
+    "async": "While asynchronous all-reduces of {size} run, the same thread makes one of 8 B on a second group each "
+    "millisecond.",
+    "blocking": "While one thread makes all-reduces of {size}, another makes one of 8 B on a second group each "
+    "millisecond.",
 }
 
 
@@ -45,9 +44,19 @@ def percentile(values: list[float], share: float) -> float:
     return sorted(values)[math.ceil(share * len(values)) - 1] if values else math.nan
 
 
-def priority_table(result: Mapping[str, Any]) -> str:
+def latencies_of(result: Mapping[str, Any]) -> dict[str, list[float]]:
     batches = group_by(result, "contestant")
-    latencies = {name: [each for batch in own for each in batch["latencies"]] for name, own in batches.items()}
+    return {name: [each for batch in own for each in batch["latencies"]] for name, own in batches.items()}
+
+
+def priority_ratios(result: Mapping[str, Any]) -> list[Ratio]:
+    """Of the p99 of the urgent call."""
+    tails = {name: percentile(own, 0.99) for name, own in latencies_of(result).items()}
+    return [Ratio(tails[GLOO] / tails[URGENT])] if {GLOO, URGENT} <= tails.keys() else []
+
+
+def priority_table(result: Mapping[str, Any]) -> str:
+    batches, latencies = group_by(result, "contestant"), latencies_of(result)
     rows = []
     for name, own in batches.items():
         rate = len(latencies[name]) / sum(batch["together"] * batch["calls"] for batch in own)
@@ -60,7 +69,6 @@ def priority_table(result: Mapping[str, Any]) -> str:
     header = ["", "8 B: p50, µs", "p99", *(["Gloo's p99 over it"] if GLOO in batches else []), "Calls a second"]
     return (
         table([*header, "Large alone, GB/s", "Together", "Kept"], rows)
-        + f"\n\n- {WAYS[result.get('way', 'blocking')].format(size=format_size(result['size']))}"
-        "\n- A small call's time runs from the last rank's start to the last rank's end. PyTorch's backends take turns "
-        "in the same processes; Kept is the median over their batches, and placement is not probed."
+        + f"\n\n- {WAYS[result['way']].format(size=format_size(result['size']))}"
+        " Kept is the share of their speed that the large ones keep."
     )

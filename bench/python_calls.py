@@ -1,21 +1,18 @@
 """Compares the calls of plait.init() with those of mpi4py, on each of the MPI libraries."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-from bench.calls import compare_calls, ratio_table
+from bench.calls import compare_calls
 from bench.libraries import Libraries
-from bench.options import BASIC_CALLS, CALLS, ROOT
+from bench.options import BASIC_CALLS, ROOT
 from bench.peers import PEERS
 from bench.process import Command, progress, run
 
 ON_ARRAYS = [*BASIC_CALLS, "sendrecv", "scan", "exscan"]
-ON_OBJECTS = {
-    f"{call}_object": CALLS[call] for call in ("broadcast", "allgather", "gather", "scatter", "alltoall", "ping_pong")
-}
+ON_OBJECTS = [f"{call}_object" for call in ("broadcast", "allgather", "gather", "scatter", "alltoall", "ping_pong")]
 
 
 def install_mpi4py(libraries: Libraries) -> Path:
@@ -56,8 +53,4 @@ def compare_on_arrays(libraries: Libraries, ranks: int, cpus: list[int]) -> dict
 
 
 def compare_on_objects(libraries: Libraries, ranks: int, cpus: list[int]) -> dict[str, Any] | None:
-    return compare(libraries, list(ON_OBJECTS), ranks, cpus)
-
-
-def object_table(result: Mapping[str, Any]) -> str:
-    return ratio_table(result, ON_OBJECTS)
+    return compare(libraries, ON_OBJECTS, ranks, cpus)

@@ -1,17 +1,17 @@
 """Compares PyTorch's workloads on plait, on Gloo, and on a backend that does nothing."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from bench.comparison import start_jobs
-from bench.comparison_table import placement_line, ratio_text
 from bench.job import Batch, Job
 from bench.libraries import TITLES, Libraries
-from bench.medians import ENOUGH_BATCHES, like_medians
+from bench.medians import ENOUGH_BATCHES, like_medians, worst_placement
 from bench.options import Options
-from bench.page import figure, table
+from bench.page import figure, ratio_text, table
 from bench.process import progress
+from bench.summary import Ratio
 
 WARM_CALLS = 2  # DDP rebuilds its buckets in the second step
 SET_UP_LIMIT = 300
@@ -23,11 +23,9 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "decode": Workload("Tensor-parallel decoding, a token", 16),
-    "fsdp": Workload("FSDP2, a step", 1),
-    "ddp": Workload("DDP, a step", 1),
-    "ddp_small": Workload("DDP with 2 layers of width 256, a step", 2),
-    "group": Workload("`new_group`, an all-reduce, `destroy_process_group`", 8),
+    "decode": Workload("Decoding a token", 16),
+    "fsdp": Workload("FSDP2 step", 1),
+    "ddp": Workload("DDP step", 1),
 }
 
 
@@ -52,30 +50,31 @@ def take_turns(jobs: Mapping[str, Job], workload: str, options: Options) -> dict
     return batches
 
 
-def compare_workloads(
-    workloads: Sequence[str],
-    libraries: Libraries,
-    ranks: int,
-    cpus: list[int],
-    with_free: bool = True,
-    spawned: bool = False,
-) -> dict[str, Any] | None:
+def compare_workloads(libraries: Libraries, ranks: int, cpus: list[int]) -> dict[str, Any] | None:
     options = libraries.options
     if not (names := options.backends()):
         return None
-    if with_free and "free" in options.contestants:
+    if "free" in options.contestants:
         names.append("free")
     cases = []
-    commands = {name: libraries.torch_workloads(name, ranks, cpus, spawned) for name in names}
+    commands = {name: libraries.torch_workloads(name, ranks, cpus) for name in names}
     with start_jobs(commands, ranks) as jobs:
-        for workload in workloads:
+        for workload in WORKLOADS:
             progress(f"  {workload}")
             cases.append({"workload": workload, "batches": take_turns(jobs, workload, options)})
     return {"cases": cases, "threshold": options.threshold}
 
 
-def workload_table(unit: float, result: Mapping[str, Any]) -> str:
-    """unit is in seconds."""
+def workload_ratios(result: Mapping[str, Any]) -> list[Ratio]:
+    ratios = []
+    for case in result["cases"]:
+        batches = {name: own for name, own in case["batches"].items() if name != "free"}
+        if (timing := worst_placement({"batches": batches}, result["threshold"])) and timing.ratio:
+            ratios.append(Ratio(timing.ratio, WORKLOADS[case["workload"]].title))
+    return ratios
+
+
+def workload_table(result: Mapping[str, Any]) -> str:
     rows, notes = [], []
     for case in result["cases"]:
         title = WORKLOADS[case["workload"]].title
@@ -83,12 +82,9 @@ def workload_table(unit: float, result: Mapping[str, Any]) -> str:
         if not medians:
             notes.append(f"- {title}: left out, since no placement held for enough batches of all libraries.")
         for where, times in medians.items():
-            row = {"": title, "Cores": where} | {TITLES[name]: figure(time / unit) for name, time in times.items()}
-            if {"plait", "free"} <= times.keys():
-                row["plait adds"] = figure((times["plait"] - times["free"]) / unit)
-            for name in "plait", "free":
-                if {name, "gloo"} <= times.keys():
-                    row[f"Gloo over {name}"] = ratio_text(times["gloo"] / times[name])
+            row = {"": title, "Cores": where} | {TITLES[name]: figure(time * 1e3) for name, time in times.items()}
+            if {"plait", "gloo"} <= times.keys():
+                row["Ratio"] = ratio_text(times["gloo"] / times["plait"])
             rows.append(row)
     lines = [table(list(rows[0]), [list(row.values()) for row in rows]), ""] if rows else []
-    return "\n".join([*lines, *notes, placement_line(result)])
+    return "\n".join([*lines, *notes])

@@ -30,5 +30,4 @@ slow.python := tests/bench/test_wire_format_suites.py::test_a_format_is_timed_be
                tests/network/test_training.py::test_two_hosts_follow_one_process \
                tests/jax/test_jax.py::TestLong \
                tests/install/test_install.py::test_clang_builds \
-               tests/torch/test_torchft.py::test_a_replica_is_killed_and_comes_back_while_the_others_train_on[replace_gloo] \
-               tests/bench/test_growth_suites.py::test_every_death_is_timed_in_pytorch
+               tests/torch/test_torchft.py::test_a_replica_is_killed_and_comes_back_while_the_others_train_on[replace_gloo]

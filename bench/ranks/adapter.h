@@ -54,10 +54,6 @@ int adapter_narrow_mantissa(void);
 void adapter_join(int *rank, int *size);
 void adapter_leave(void);
 
-/* Memory from the library's own allocator. */
-float *adapter_alloc(size_t bytes);
-void adapter_free(float *memory);
-
 /* A broadcast sends the root's in to the others' out. MPI's adapter works in place only for an all-reduce. */
 void adapter_call(call_id id, const blocks *in, const blocks *out);
 

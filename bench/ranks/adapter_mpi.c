@@ -29,14 +29,6 @@ void adapter_join(int *rank, int *size) {
 
 void adapter_leave(void) { MPI_Finalize(); }
 
-float *adapter_alloc(size_t bytes) {
-  void *memory = NULL;
-  MPI_Alloc_mem((MPI_Aint)bytes, MPI_INFO_NULL, (void *)&memory);
-  return memory;
-}
-
-void adapter_free(float *memory) { MPI_Free_mem(memory); }
-
 static int receive(call_id id, float *out, int count) {
   MPI_Status status;
   if (id == CALL_PING_PONG)

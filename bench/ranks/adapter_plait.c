@@ -58,14 +58,6 @@ void adapter_leave(void) {
   require_ok(plait_finalize(job));
 }
 
-float *adapter_alloc(size_t bytes) {
-  void *memory = NULL;
-  require_ok(plait_alloc(bytes, &memory));
-  return memory;
-}
-
-void adapter_free(float *memory) { require_ok(plait_free(memory)); }
-
 static plait_status receive(call_id id, float *out, size_t count) {
   plait_message message;
   if (id == CALL_PING_PONG)

@@ -1,6 +1,6 @@
 /* One rank of a library: sleeps on the driver's socket, and times a checked batch of calls for each line on it.
  *
- * usage: timer ordinary|library SOCKET HARNESS CPUS, where the first word says who allocates the buffers
+ * usage: timer SOCKET HARNESS CPUS
  * reads: CALL[,plain|unaligned|in_place] BYTES UNTIMED_CALLS TIMED_CALLS, where BYTES is the larger buffer's size
  * writes: SECONDS_PER_CALL PROBE_BEFORE PROBE_AFTER WRONG_ELEMENTS */
 #include "adapter.h"
@@ -64,7 +64,6 @@ typedef struct buffer {
 } buffer;
 
 static int me, ranks;
-static bool library_buffers;
 static buffer input, output;
 static blocks in, out; /* within those */
 static uint32_t call_count;
@@ -73,16 +72,10 @@ static uint32_t call_count;
 static void reserve(buffer *held, size_t bytes) {
   if (bytes <= held->bytes)
     return;
-  if (library_buffers) {
-    if (held->data)
-      adapter_free(held->data);
-    held->data = adapter_alloc(bytes);
-  } else {
-    if (held->data)
-      munmap(held->data, held->bytes);
-    held->data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-    require(held->data != MAP_FAILED, "allocating a buffer");
-  }
+  if (held->data)
+    munmap(held->data, held->bytes);
+  held->data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+  require(held->data != MAP_FAILED, "allocating a buffer");
   held->bytes = bytes;
 }
 
@@ -226,18 +219,17 @@ static void run_batch(char *line, int driver) {
 }
 
 int main(int argc, char **argv) {
-  require(argc == 5, "usage: timer ordinary|library SOCKET HARNESS CPUS");
-  library_buffers = strcmp(argv[1], "library") == 0;
+  require(argc == 4, "usage: timer SOCKET HARNESS CPUS");
   adapter_join(&me, &ranks);
   require(ranks <= MAX_RANKS, "too many ranks");
-  harness_join(argv[3], argv[4], me, ranks);
+  harness_join(argv[2], argv[3], me, ranks);
 
   struct sockaddr_un address = {.sun_family = AF_UNIX};
-  snprintf(address.sun_path, sizeof address.sun_path, "%s", argv[2]);
+  snprintf(address.sun_path, sizeof address.sun_path, "%s", argv[1]);
   int driver = socket(AF_UNIX, SOCK_STREAM, 0);
-  require(driver >= 0 && connect(driver, (struct sockaddr *)&address, sizeof address) == 0, argv[2]);
+  require(driver >= 0 && connect(driver, (struct sockaddr *)&address, sizeof address) == 0, argv[1]);
   FILE *commands = fdopen(driver, "r");
-  require(commands != NULL, argv[2]);
+  require(commands != NULL, argv[1]);
   char line[128];
   while (fgets(line, sizeof line, commands))
     run_batch(line, driver);

@@ -77,24 +77,8 @@ def shard(model: Gpt) -> nn.Module:
     return model
 
 
-def sum_in_new_group(tensor: Tensor) -> Tensor:
-    group: Any = dist.new_group()
-    dist.all_reduce(tensor, group=group)
-    dist.destroy_process_group(group)
-    return tensor
-
-
-def short_lived_groups(_: Shape) -> Iterator[Call]:
-    rank, ranks, tensor = dist.get_rank(), dist.get_world_size(), torch.empty(2)
-    for call in itertools.cycle(range(1000)):
-        total = torch.tensor(ranks * call + ranks * (ranks - 1) / 2)
-        yield Call(partial(sum_in_new_group, tensor.fill_(call + rank)), close_to(total))
-
-
 WORKLOADS: dict[str, Callable[[Shape], Iterator[Call]]] = {
     "decode": decode,
     "fsdp": partial(train, shard),
     "ddp": partial(train, replicate),
-    "ddp_small": lambda shape: train(replicate, shape._replace(layers=2, width=shape.width // 2)),
-    "group": short_lived_groups,
 }

@@ -1,8 +1,6 @@
 """The benchmark compares only like with like, and sums up by arithmetic that can be checked by hand."""
 
-import pytest
-from bench.floor import MAPPED_VARIANTS, PRIVATE_VARIANTS, best_variant
-from bench.medians import like_medians, summarise
+from bench.medians import like_medians, ratios_by_size
 
 NEAR, FAR, THRESHOLD = 0.08e-6, 0.33e-6, 0.17
 
@@ -31,18 +29,11 @@ def test_the_threshold_decides_what_is_far():
     assert like_medians({"a": batches([5], FAR)}, threshold=1) == {"near": {"a": 5}}
 
 
-def test_each_size_weighs_the_same_in_the_mean():
-    mean, worst, worst_size = summarise([(8, 8.0), (64, 0.5), (64, 8.0)])
-    assert (mean, worst, worst_size) == (pytest.approx(4), 0.5, 64)
+def test_a_case_counts_once_with_the_placement_in_which_plait_does_worse():
+    own, peer = batches([1] * 3, NEAR) + batches([4] * 3, FAR), batches([3] * 3, NEAR) + batches([2] * 3, FAR)
+    case = {"size": 64, "batches": {"plait": own, "fast": peer, "slow": batches([9] * 3, NEAR) + batches([9] * 3, FAR)}}
+    assert ratios_by_size([case], THRESHOLD, "scan") == [(0.5, "scan", "64 B")]
 
 
-def test_the_floor_uses_mapped_variants_only_against_shareable_buffers_and_never_memcpy():
-    times = dict.fromkeys(PRIVATE_VARIANTS | MAPPED_VARIANTS, 9) | {"memcpy": 1, "halves": 2, "relay": 3}
-    assert best_variant(times, 4096, mapped=False) == (3, "relay")
-    assert best_variant(times, 4096, mapped=True) == (2, "halves")
-
-
-def test_the_floor_is_unknown_while_one_of_its_variants_is_missing():
-    times = dict.fromkeys(PRIVATE_VARIANTS - {"inline"}, 9)
-    assert best_variant(times, 56, mapped=False) is None
-    assert best_variant(times, 64, mapped=False) is not None
+def test_there_is_no_ratio_without_a_peer():
+    assert ratios_by_size([{"size": 8, "batches": {"plait": batches([1] * 3, NEAR)}}], THRESHOLD) == []

@@ -3,7 +3,6 @@
 import pytest
 from bench import BenchError
 from bench.comparison_table import comparison_table
-from bench.floor import PRIVATE_VARIANTS
 from bench.footprint import memory_table
 from bench.page import replace_section
 
@@ -16,13 +15,13 @@ def cells(text):
     ]
 
 
-def case(size, floor=None, **microseconds):
+def case(size, **microseconds):
     batches = {name: [[time * 1e-6, 1e-7, 1e-7]] * 3 for name, time in microseconds.items()}
-    return {"size": size, "batches": batches, "floor": floor or {}}
+    return {"size": size, "batches": batches}
 
 
 def render(*cases):
-    fields = {"threshold": 0.17, "limit": 10, "plait_alloc": False, "ranges": [], "baseline": "the fastest MPI"}
+    fields = {"threshold": 0.17, "limit": 10}
     return comparison_table(fields | {"names": ["plait", "mpich", "impi"], "cases": cases})
 
 
@@ -34,25 +33,16 @@ def test_the_ratio_is_to_the_fastest_peer_at_each_size():
         ["8 B", "near", "1.00", "8.00", "9.00", f"8.00{TIMES}"],
         ["1 MiB", "near", "4,000", "3,000", "2,000", f"0.50{TIMES}"],
     ]
-    assert f"geometric mean **2.00{TIMES}**, worst 0.50{TIMES} at 1 MiB" in text
 
 
 def test_a_dropped_peer_is_shown_and_not_compared():
     assert cells(render(case(8, plait=1, impi=3)))[-1] == ["8 B", "near", "1.00", "dropped", "3.00", f"3.00{TIMES}"]
 
 
-def test_the_share_of_the_floor_comes_from_the_same_placement():
-    floor = {
-        "near": dict.fromkeys(PRIVATE_VARIANTS, 9e-6) | {"swap": 3e-6},
-        "far": dict.fromkeys(PRIVATE_VARIANTS, 1e-6),
-    }
-    assert cells(render(case(64, floor, plait=4, mpich=8, impi=8)))[-1][-2:] == ["3.00 (swap)", "75%"]
-
-
 def test_memory_is_the_growth_for_each_rank():
     mebibytes = [(0, 100, 90, 50), (0, 100, 90, 51), (8, 104, 91, 56), (8, 108, 93, 56)]
     readings = [{"size": size, "rss": a << 20, "pss": b << 20, "host_shared": c << 20} for size, a, b, c in mebibytes]
-    assert cells(memory_table({"readings": readings}))[-1] == ["Most", "6.00", "2.00", "3.00"]
+    assert cells(memory_table({"readings": readings}))[-1] == ["8 B", "6.00", "2.00", "3.00"]
 
 
 def test_only_the_named_section_is_replaced_and_its_text_stays_text():

@@ -8,8 +8,8 @@ def test_each_way_is_compared_with_gloo():
     cases = [case(1 << 20, direct=50, staged=200, gloo=1000), case(4 << 20, direct=500, staged=2000, gloo=2500)]
     text = comparison_table({"refusal": None, "cases": cases})
     assert cells(text)[2] == ["1 MiB", "50.0", "200", "1,000", f"20.0{TIMES}", f"5.00{TIMES}"]
-    assert f"direct way: geometric mean **10.0{TIMES}**, worst 5.00{TIMES} at 4 MiB" in text
-    assert f"staged way: geometric mean **2.50{TIMES}**, worst 1.25{TIMES} at 4 MiB" in text
+    assert f"direct way: mean **10.0{TIMES}**, worst 5.00{TIMES} (4 MiB)" in text
+    assert f"staged way: mean **2.50{TIMES}**, worst 1.25{TIMES} (4 MiB)" in text
     assert "refused" not in text
 
 

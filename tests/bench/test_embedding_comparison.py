@@ -58,13 +58,13 @@ def test_the_ratio_is_to_the_fastest_peer_in_a_like_placement_if_there_is_one():
         {"workload": "lookup", "shape": shapes[0], "batches": alike},
         {"workload": "lookup", "shape": shapes[1], "batches": alike | {"plait": [(625e-6, *far)] * 3}},
     ]
-    text = embedding.comparison_table({"cases": cases, "threshold": 0.17, "cpus": [0, 1]})
-    assert cells(text)[2:] == [
+    result = {"cases": cases, "threshold": 0.17, "cpus": [0, 1]}
+    assert cells(embedding.comparison_table(result))[2:] == [
         ["2", "4", "2,000", "10", "100", "250", "2.50", "5.00"],
         ["2", "4", "7", "10", "625", "250", "0.40", "5.00"],
     ]
-    summary = "in PyTorch: geometric mean **1.00**, worst 0.40 for 2 tables 4 wide with 7 bags of 10"
-    assert summary in text.replace("\N{MULTIPLICATION SIGN}", "")
+    assert [ratio.value for ratio in embedding.ratios(result, "lookup")] == pytest.approx([2.5, 0.4])
+    assert embedding.ratios(result, "step") == []
 
 
 def test_memory_is_the_most_that_any_rank_has_beyond_its_own_shard():

@@ -17,11 +17,3 @@ def test_every_death_is_timed(bench, tmp_path):  # noqa: F811
     assert [len(row["seconds"]) for row in results["growth"]["rows"]] == [2] * 6
     assert all(seconds > 0 for row in results["growth"]["rows"] for seconds in row["seconds"])
     assert [len(readings) for readings in results["growth_rounds"]["layouts"].values()] == [67, 67]
-
-
-def test_every_death_is_timed_in_pytorch(bench, tmp_path):  # noqa: F811
-    run = bench("--suites=torch_growth_rounds", "--rounds=1", "--ranks=2")
-    assert run.returncode == 0, run.stderr
-    (readings,) = json.loads((tmp_path / "raw.json").read_text())["torch_growth_rounds"]["layouts"].values()
-    assert len(readings) == 67
-    assert all(reading["result"] > 0 for reading in readings)

@@ -25,8 +25,9 @@ def test_a_cell_has_plaits_time_and_the_ratio():
     header, _, line, *_ = link_table(
         {"megabits": 1000, "rows": [row | {"seconds": {"plait": 0.1, "gloo": 0.25}}]}
     ).splitlines()
+    assert "Call of 1 KiB" in header
     assert "4x2, 1 ms" in header
-    assert "`reduce`, bfloat16, 1 KiB" in line
+    assert "`reduce` of bfloat16" in line
     assert "100 (2.50" in line
 
 

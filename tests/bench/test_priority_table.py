@@ -1,6 +1,6 @@
 import json
 
-from bench.priority import priority_table
+from bench.priority import priority_ratios, priority_table
 from test_comparison_command import bench  # noqa: F401 - a fixture
 
 
@@ -12,7 +12,8 @@ def test_percentiles_rates_and_shares_follow_from_the_readings():
         batch("plait:auto:high", 0.625, [n * 1e-6 for n in range(100, 0, -1)]),
         batch("gloo:auto:normal", 1.0, [990e-6] * 10),
     ]
-    lines = priority_table({"size": 10**9, "readings": readings}).splitlines()
+    assert [round(ratio.value, 6) for ratio in priority_ratios({"readings": readings})] == [10]
+    lines = priority_table({"size": 10**9, "way": "async", "readings": readings}).splitlines()
     plait, gloo = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines[2:4])
     assert plait == ["plait", "50.0", "99.0", "10.0\N{MULTIPLICATION SIGN}", "80.0", "2.00", "1.60", "80%"]
     assert gloo == ["Gloo", "990", "990", "1.00\N{MULTIPLICATION SIGN}", "5.00", "2.00", "1.00", "50%"]

@@ -3,7 +3,7 @@
 import torch.distributed as dist
 from bench.ranks.torch_calls import repeat
 from bench.torch_call_titles import TORCH_CALLS
-from bench.torch_calls import free_table, gloo_table
+from bench.torch_calls import free_table, gloo_ratios, gloo_table
 from ranks import on_ranks
 
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -35,10 +35,10 @@ def cells(line):
 def test_the_table_against_gloo_sums_up_tensors_and_objects_apart():
     result = result_of("gloo", reduce=[(400, 1e-5, 8e-5), (24 * 10**6, 1e-3, 2e-3)], gather_object=[(400, 2e-5, 3e-5)])
     lines = gloo_table(result).splitlines()
-    assert cells(lines[0]) == ["Call", "400 B", "24 MB"]
+    assert cells(lines[0]) == ["", "400 B", "24 MB"]
     assert cells(lines[2]) == ["`reduce`", f"10.0 (8.00{TIMES})", f"1,000 (2.00{TIMES})"]
-    assert lines[5] == f"- Calls on tensors: geometric mean **4.00{TIMES}**, worst **2.00{TIMES}** (`reduce`, 24 MB)."
-    assert f"worst **1.50{TIMES}** (`gather_object`, 400 B)" in lines[6]
+    assert gloo_ratios(result, on_objects=False) == [(8, "`reduce`", "400 B"), (2, "`reduce`", "24 MB")]
+    assert [str(ratio) for ratio in gloo_ratios(result, on_objects=True)] == [f"1.50{TIMES} (`gather_object`, 400 B)"]
 
 
 def test_the_table_against_free_calls_gives_the_difference():

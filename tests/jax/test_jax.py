@@ -84,4 +84,4 @@ class TestLong:
         flags = ["--suites=jax", "--sizes=1k", "--rounds=1", f"--json={tmp_path}/raw.json", f"--python={PYTHON}"]
         command = [sys.executable, "-m", "bench", f"--build={PLAIT.parents[1]}", *flags]
         table = subprocess.run(command, cwd=TESTS.parent, stdout=subprocess.PIPE, text=True, check=True).stdout
-        assert re.search(r"\| 1 KiB( +\| +[\d.,]+ \([\d.,]+.\)){5}", table), table
+        assert len(re.findall(r"\| `\w+` +\| +[\d.,]+ \([\d.,]+.\)", table)) == 5, table
