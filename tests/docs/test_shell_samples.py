@@ -30,7 +30,7 @@ RUN = {
     r".*plait bench (replay|--trace-path)": "--num-replays 1",
     r"plait bench embedding": "--rows 100 --batch-size 8 -n 1",
     r"(PLAIT_\w+=\S+ |mpiexec -n \d+ )*plait bench": "--sizes 1K -n 2 -w 0",
-    r"((PLAIT|FI)_\w+=\S+ )*plait (run|plot|info|tune .*--time)|export |ln -s |cc |cmake ": "",
+    r"((PLAIT|FI)_\w+=\S+ |build/bin/)*plait (run|plot|info|tune .*--time)|export |ln -s |cc |cmake ": "",
 }
 
 

@@ -248,3 +248,34 @@ def test_shrinking_again_and_again_does_not_deepen_the_store(rank):
     for _ in range(20):
         plait.shrink()
     assert depth() == first
+
+
+RESUMING = """
+import os, pathlib, signal, sys, time
+import torch, torch.distributed as dist
+
+is_restart, rank = os.environ["TORCHELASTIC_RESTART_COUNT"] != "0", int(os.environ["RANK"])
+if is_restart and rank == 0:
+    time.sleep(1)  # so that its peer finds only the first attempt's entries in torchrun's store
+dist.init_process_group("plait")
+saved = pathlib.Path(sys.argv[1])
+for step in range(int(saved.read_text()) if is_restart else 0, 4):
+    dist.barrier()
+    if (step, rank, is_restart) == (2, 1, False):
+        saved.write_text(str(step))
+        os.kill(os.getpid(), signal.SIGKILL)
+    value = torch.tensor(step + rank)
+    dist.all_reduce(value)
+    if rank == 0:
+        print(f"step {step} sums to {value}", flush=True)
+dist.destroy_process_group()
+"""
+
+
+def test_torchrun_restarts_a_job_whose_worker_was_killed(tmp_path):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--no-python"]
+    command = [*torchrun, "--nproc-per-node=2", "--max-restarts=1", sys.executable, "-c", RESUMING, tmp_path / "step"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    assert result.returncode == 0, result.stderr
+    assert "exitcode: -9" in result.stderr
+    assert result.stdout.splitlines() == [f"step {step} sums to {2 * step + 1}" for step in range(4)]
