@@ -107,17 +107,17 @@ typedef struct plait_group_options {
    * get the device's highest priority. Give every member the same. It is not inherited. */
   bool high_priority;
   double timeout; /* negative: the parent's */
-  /* What errors, traces and plait_group_name call the group in place of name, or NULL. It is no part of the group's
-   * identity, so members may differ on it. At most 255 bytes. */
-  const char *label;
   /* Trades accuracy for bytes: float32, float16 and bfloat16 cross between hosts in this form, in all-gathers and
    * all-to-alls, and in all-reduces and reduce-scatters that sum. docs/wire-formats.md bounds the error. Members that
    * differ on it get PLAIT_ERROR_MISMATCH from their first collective. It is not inherited. */
   plait_wire_format wire_format;
+  /* What errors, traces and plait_group_name call the group in place of name, or NULL. It is no part of the group's
+   * identity, so members may differ on it. At most 255 bytes. */
+  const char *label;
 } plait_group_options;
 
 #define PLAIT_GROUP_OPTIONS_INIT                                                                                       \
-  { sizeof(plait_group_options), NULL, false, -1, NULL, PLAIT_WIRE_EXACT }
+  { sizeof(plait_group_options), NULL, false, -1, PLAIT_WIRE_EXACT, NULL }
 
 /* The wire format with which the group was made; PLAIT_WIRE_EXACT for NULL. */
 PLAIT_API plait_wire_format plait_group_wire_format(const plait_group *group);

@@ -17,7 +17,9 @@ plait_status private_group_create(plait_group *parent, double timeout, plait_gro
     ranks[rank] = rank;
   text label = {0};
   text_add(&label, "%.200s, growing", parent->name);
-  plait_group_options options = {sizeof options, NULL, false, timeout, label.chars, PLAIT_WIRE_EXACT};
+  plait_group_options options = PLAIT_GROUP_OPTIONS_INIT;
+  options.timeout = timeout;
+  options.label = label.chars;
   plait_status status =
       subgroup_create(parent, ranks, parent->size, &options, subgroup_shrink_identity(parent, 0), false, group);
   free(ranks);

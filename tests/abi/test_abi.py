@@ -70,8 +70,10 @@ def test_growth_is_allowed_and_once_stored_is_a_promise_too(tree):
     edit(tree, "group.h", "} plait_options;", "int novelty; } plait_options;")
     result = compare(tree, "--renew")
     assert result.returncode == 0, result.stdout
+    edit(tree, "group.h", "} plait_group_options;", "bool small; } plait_group_options;")
 
     edit(tree, "group.h", "int novelty; }", "int novelty, in_the_tail_padding; }")
     result = compare(tree)
     assert result.returncode == 1
     assert "in_the_tail_padding" in result.stdout
+    assert "bool small" not in result.stdout
