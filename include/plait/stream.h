@@ -37,6 +37,9 @@ PLAIT_API void plait_work_release(plait_work *work);
 PLAIT_API plait_status plait_work_test(plait_work *work);
 PLAIT_API plait_status plait_work_wait_for(plait_work *work, double seconds);
 
+/* Like plait_work_test, but it does not count as seeing a failure, which plait_finalize still returns. */
+PLAIT_API plait_status plait_work_peek(plait_work *work);
+
 /* Runs function once after work has ended, even if the handle is released before. Functions of different work may run
  * at the same time and in any order. */
 PLAIT_API plait_status plait_work_on_completion(plait_work *work, plait_function function, void *argument);

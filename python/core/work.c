@@ -151,10 +151,10 @@ static void dealloc(PyObject *object) {
   }
   PyObject *type, *error, *traceback;
   PyErr_Fetch(&type, &error, &traceback);
-  if (self->handle)
-    (void)work_await(self, 0);
-  else
-    work_finish(self, PLAIT_ERROR_ABORTED);
+  plait_status status = self->handle ? PLAIT_PENDING : PLAIT_ERROR_ABORTED;
+  if (self->handle && check_not_in_reduction())
+    WITHOUT_GIL(status = plait_work_peek(self->handle)); /* the program has not seen a failure */
+  work_finish(self, status);
   if (self->status == PLAIT_PENDING)
     (void)add_callback(self, NULL); /* if that fails, the arrays are never released */
   else

@@ -205,12 +205,16 @@ plait_status plait_wait(plait_work *work) {
 
 void plait_work_release(plait_work *work) { task_release(work); }
 
-plait_status plait_work_test(plait_work *work) {
+plait_status plait_work_peek(plait_work *work) {
   if (!work)
     return no_work(__func__);
   if (work->ops->poll && task_status(work) == PLAIT_PENDING)
     work->ops->poll(work);
-  return task_report(work, task_status(work));
+  return task_status(work);
+}
+
+plait_status plait_work_test(plait_work *work) {
+  return work ? task_report(work, plait_work_peek(work)) : no_work(__func__);
 }
 
 plait_status plait_work_wait_for(plait_work *work, double seconds) {

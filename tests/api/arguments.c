@@ -160,6 +160,7 @@ TEST(missing_handles_are_refused, .ranks = {1}) {
   REJECTED(plait_group_set_linger(NULL, 1));
   REJECTED(plait_wait(NULL));
   REJECTED(plait_work_test(NULL));
+  REJECTED(plait_work_peek(NULL));
   REJECTED(plait_work_wait_for(NULL, 1));
   REJECTED(plait_work_on_completion(NULL, do_nothing, NULL));
   REJECTED(plait_stream_create(NULL));

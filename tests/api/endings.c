@@ -106,6 +106,7 @@ TEST(destroying_cancels_unfinished_work_after_the_linger, .ranks = {3}, .unjoine
 
 typedef enum sighting {
   NOBODY,
+  PEEK,
   OBSERVER,
   HANDLE,
   GROUP_STATUS,
@@ -124,6 +125,8 @@ static void count_failure(void *unused, plait_status status) {
 static void see_the_failure(sighting way, plait_group *group, plait_work *work) {
   if (way == HANDLE) {
     CHECK_STATUS(plait_work_wait_for(work, PATIENCE), PLAIT_ERROR_ABORTED);
+  } else if (way == PEEK) {
+    AWAIT(plait_work_peek(work) == PLAIT_ERROR_ABORTED);
   } else if (way == GROUP_STATUS) {
     AWAIT(plait_group_status(group) == PLAIT_ERROR_ABORTED);
   } else if (way == LATER_CALL) {

@@ -55,14 +55,16 @@ def test_a_program_exits_cleanly_whatever_it_leaves_unfinished():
     assert printed.count("the callback ran") == printed.count("plait.Error") == 2, printed
 
 
-@pytest.mark.parametrize(("ending", "status"), [("", 1), ("del group, world", 1), ("exit(3)", 3), ("group.abort()", 0)])
+@pytest.mark.parametrize(
+    ("ending", "status"), [("", 1), ("del group, world", 1), ("del work", 1), ("exit(3)", 3), ("group.abort()", 0)]
+)
 def test_a_failure_that_nobody_has_seen_decides_the_exit_status(ending, status):
     program = f"""
         import plait, sys
         world = plait.init()
         group = world.from_ranks([0, 1], timeout=0.05 if world.rank == 0 else 60)
         if world.rank == 0:
-            group.ibarrier()
+            {"work = " if "work" in ending else ""}group.ibarrier()
         while world.rank == 1 and group.status == "ok":
             pass
         world.barrier()
