@@ -18,8 +18,9 @@ process_identity identity_find(const char *setting) {
   char host[65] = "";
   gethostname(host, sizeof host - 1);
   (void)snprintf(own.process, sizeof own.process, "host %s, pid %d", host, getpid());
-  const char *variable = setting ? "PLAIT_JOB_ID" : launcher_job_variable();
-  const char *id = setting || !variable ? settings_unless_blank(setting) : settings_variable(variable);
+  text launchers_id = {0};
+  const char *variable = setting ? "PLAIT_JOB_ID" : launcher_job_id(&launchers_id);
+  const char *id = settings_unless_blank(setting ? setting : launchers_id.chars);
   if (!id)
     return own;
   size_t length = strlen(id);

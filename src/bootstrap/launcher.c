@@ -16,7 +16,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { PLAIN = 1 };
+enum { PLAIN = 1, MPICH = 3 };
 
 /* If the ancestors do not show which of two launchers is the inner one, the earlier in this table wins. */
 static const launcher_kind launchers[] = {
@@ -31,12 +31,13 @@ static const launcher_kind launchers[] = {
      .advice = "offers neither PMI_FD nor PMIx; set MASTER_ADDR and MASTER_PORT"},
 };
 
-/* The launchers that give all their ranks one job id, which is the value of the marker. MPICH's mpiexec gives none.
+/* The launchers that give all their ranks one job id, which is the value of the marker, except under MPICH's mpiexec.
  * Here too the earlier entry wins a tie. */
 static const launcher_kind job_launchers[] = {
     {"torchrun", .marker = "TORCHELASTIC_RUN_ID"},
     {"plait run", .marker = "PLAIT_LAUNCHER_SOCKET"},
     {"the PMIx launcher", .marker = "PMIX_NAMESPACE"},
+    [MPICH] = {"MPICH's mpiexec", .marker = "MPI_LOCALNRANKS"},
     {"Cray's mpiexec", .marker = "PALS_APID"},
     {"Slurm", .marker = "SLURM_JOB_ID"},
     {"PBS", .marker = "PBS_JOBID"},
@@ -122,16 +123,45 @@ static bool gives_job_id(const launcher_kind *launcher) {
   return id && strncmp(id, "slurm.pmix.", strlen("slurm.pmix.")) != 0;
 }
 
+/* MPICH's mpiexec sets no id. But the hydra_pmi_proxy that starts its ranks on each host has its address as an
+ * argument. */
+static bool find_mpiexec_address(text *found) {
+  char *argument = NULL;
+  size_t capacity = 0;
+  FILE *arguments;
+  pid_t pid = getppid();
+  for (int depth = 0; !found->length && depth < MAX_ANCESTORS && (arguments = open_file_of(pid, "cmdline")); depth++) {
+    bool is_proxy = getdelim(&argument, &capacity, '\0', arguments) > 0 && strstr(argument, "hydra_pmi_proxy");
+    for (bool is_next = false; is_proxy && getdelim(&argument, &capacity, '\0', arguments) > 0;) {
+      if (is_next)
+        text_add(found, "%s", argument);
+      is_next = strcmp(argument, "--control-port") == 0;
+    }
+    (void)fclose(arguments);
+    pid = parent_of(pid);
+  }
+  free(argument);
+  return found->length > 0;
+}
+
 /* Without --rdzv-id, torchrun's id is "none". An outer launcher's id cannot stand in for it, because each host's
  * torchrun may be a Slurm job of its own. */
-const char *launcher_job_variable(void) {
+const char *launcher_job_id(text *id) {
   const launcher_kind *seen[JOB_LAUNCHERS] = {NULL};
+  text mpiexec = {0};
   int count = 0;
   for (int i = 0; i < JOB_LAUNCHERS; i++)
-    if (gives_job_id(&job_launchers[i]))
+    if (gives_job_id(&job_launchers[i]) && (i != MPICH || find_mpiexec_address(&mpiexec)))
       seen[count++] = &job_launchers[i];
   const launcher_kind *found = count > 1 ? innermost(seen, count) : seen[0];
-  return found && strcmp(settings_variable(found->marker), "none") != 0 ? found->marker : NULL;
+  if (found == &job_launchers[MPICH]) {
+    *id = mpiexec;
+    return "mpiexec";
+  }
+  if (!found || strcmp(settings_variable(found->marker), "none") == 0)
+    return NULL;
+  text_add(id, "%s", settings_variable(found->marker));
+  return found->marker;
 }
 
 /* tools/run/respawn.c is the other end. It knows this process by PLAIT_RANK, whatever rank it has joined as. */

@@ -2,6 +2,7 @@
 #ifndef PLAIT_BOOTSTRAP_LAUNCHER_H
 #define PLAIT_BOOTSTRAP_LAUNCHER_H
 
+#include "base/text.h"
 #include "bootstrap/pmi.h"
 
 typedef struct launcher_kind {
@@ -19,9 +20,9 @@ typedef struct launcher_kind {
 /* The innermost of the launchers that started this process, or NULL. */
 const launcher_kind *launcher_find(void);
 
-/* The variable that holds the job's id, from the innermost launcher that has such a variable; NULL if there is no id.
- */
-const char *launcher_job_variable(void);
+/* Fills in the job's id from the innermost launcher that gives one, and returns its name for messages. NULL if there is
+ * no id. */
+const char *launcher_job_id(text *id);
 
 /* Tells `plait run --respawn` that this process has become a member of a job. Does nothing under other launchers. */
 void launcher_report_joined(void);

@@ -45,6 +45,12 @@ def test_one_job_may_span_launches(hosts, member, ids):
     check_job(2, *(host.start(member, **plain(rank, 2), **ids[rank]) for rank, host in enumerate(hosts)))
 
 
+def test_the_ranks_of_one_mpiexec_have_one_id_on_all_hosts(a, member):
+    command = ["mpiexec.mpich", "-launcher", "fork", "-hosts", "a,localhost", "-n", 2, "sh", "-c"]
+    script = f"PLAIT_RENDEZVOUS=tcp:10.1.0.1:29500 PLAIT_RANK=$PMI_RANK PLAIT_SIZE=2 {member}"
+    check_job(2, a.start(*command, script))
+
+
 def test_each_hosts_torchrun_may_be_a_slurm_job_of_its_own(hosts, member):
     command = [*TORCHRUN, "--nnodes=2", "--master-addr=a", "--master-port=29500", "--rdzv-id=run"]
     check_job(2, *(h.start(*command, f"--node-rank={i}", member, SLURM_JOB_ID=17 + i) for i, h in enumerate(hosts)))
@@ -54,9 +60,10 @@ def test_each_hosts_torchrun_may_be_a_slurm_job_of_its_own(hosts, member):
     ("launcher", "variable"),
     [
         (["mpirun.openmpi", "--allow-run-as-root"], "PMIX_NAMESPACE"),
+        (["mpiexec.mpich", "-launcher", "fork", "-hosts", "localhost"], "mpiexec"),
         ([BUILD / "bin" / "plait", "run"], "PLAIT_LAUNCHER_SOCKET"),
     ],
-    ids=["openmpi", "plait"],
+    ids=["openmpi", "mpich", "plait"],
 )
 def test_two_launches_inside_one_slurm_job_are_two_jobs(a, b, member, launcher, variable):
     def start(host, rank):
