@@ -153,8 +153,6 @@ static void log_protection(const configuration *configuration) {
   if (!uses_fabric && log_enabled(LOG_LEVEL_INFO) && rdma_device_name(0))
     log_info("the RDMA device %s is not used; PLAIT_TRANSPORT=ofi would use it, without encryption",
              rdma_device_name(0));
-  if (!settings_unless_blank(configuration->options.secret))
-    log_info("PLAIT_SECRET is not set, so whoever could write to the rendezvous could have taken a rank's place");
 }
 
 static void log_transports(const job_connections *self, const peer_info *all) {

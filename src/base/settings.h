@@ -36,7 +36,9 @@
   X(interface, TEXT, "PLAIT_INTERFACE", "auto",                                                                        \
     "The network interfaces for TCP, by prefix: eth1, eth1,eth2, ^lo (all but) or =eth1 (exactly). auto: the one "     \
     "that reaches the rendezvous.")                                                                                    \
-  X(secret, TEXT, "PLAIT_SECRET", "", "A text that every rank knows and nobody else does. Its letter case matters.")   \
+  X(secret, TEXT, "PLAIT_SECRET", "",                                                                                  \
+    "A text that every rank knows and nobody else does. By default, ranks that meet at a store take the one in "       \
+    "~/.plait-secret. Its letter case matters.")                                                                       \
   X(encrypt, TEXT, "PLAIT_ENCRYPT", "on",                                                                              \
     "on: TCP between hosts is encrypted with TLS 1.3. off: it travels in the clear, and whoever is on its path can "   \
     "read and alter it. The same on every rank.")                                                                      \

@@ -21,7 +21,8 @@ typedef struct store_allgather {
   int rank, size;
   wait_limit *limit;
   process_identity identity;
-  uint64_t host; /* equal for ranks that can reach each other's Unix sockets */
+  uint64_t host;                   /* equal for ranks that can reach each other's Unix sockets */
+  const atomic_int *refused_ranks; /* as in internal_store; NULL unless this rank hosts the store */
   /* The rest starts as zeros. */
   int round;                  /* the number of rounds so far */
   uint64_t nonce, root_nonce; /* this rank's, and that of the rank 0 that it has last answered */

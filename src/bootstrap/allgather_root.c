@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "bootstrap/allgather_wire.h"
 #include "bootstrap/backoff.h"
+#include "bootstrap/default_secret.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -102,12 +103,24 @@ static plait_status publish_announcement(const allgather_round *round, bool is_n
   return round_set(round, NEWS_KEY, &allgather->news, sizeof allgather->news);
 }
 
+/* This waits until all other ranks have answered, so that they too learn why start-up fails. */
+static plait_status look_for_refused_ranks(const root_state *self) {
+  const atomic_int *refused = self->round->allgather->refused_ranks;
+  if (!refused || !self->count || *refused < self->count)
+    return PLAIT_OK;
+  return error_set(PLAIT_ERROR_SETTING,
+                   "PLAIT_SECRET is not set, and %s another secret than rank 0. " DEFAULT_SECRET_ADVICE,
+                   self->round->announcement.missing);
+}
+
 /* published is the announcement as the store has it. */
 static plait_status check(root_state *self, allgather_announcement *published) {
   allgather_round *round = self->round;
   plait_status status = read_report(self);
   if (!status && round->allgather->round == 0)
     status = look_for_another_rank_0(round);
+  if (!status && round->allgather->round == 0 && round->announcement.roll_calls == 0)
+    status = look_for_refused_ranks(self);
   if (status || !self->count || !self->publishes)
     return status;
   if (clock_now() >= self->next_tick) {

@@ -17,6 +17,7 @@ struct store_connection {
   wait_limit *limit;
   const rendezvous_uri *uri;
   const char *secret;
+  uint64_t job_tag;                  /* see store_wire.h */
   connection_transaction *handshake; /* runs first on each new socket */
   bool tries_once;                   /* a connection that cannot be made, or is lost, is an error */
   char problem[400];                 /* why the store has not answered, or "" */

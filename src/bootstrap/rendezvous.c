@@ -6,10 +6,12 @@
 
 #include "base/assert.h"
 #include "base/clock.h"
+#include "base/hash.h"
 #include "base/log.h"
 #include "base/settings.h"
 #include "bootstrap/allgather.h"
 #include "bootstrap/config.h"
+#include "bootstrap/default_secret.h"
 #include "bootstrap/interfaces.h"
 #include "bootstrap/relay.h"
 #include "bootstrap/secret.h"
@@ -27,7 +29,7 @@
 #define DRAIN_AFTER_FAILURE 0.5
 
 typedef struct signed_record {
-  digest mac; /* of the other fields, keyed by PLAIT_SECRET; zeros if that is not set */
+  digest mac; /* of the other fields, keyed by PLAIT_SECRET; zeros if there is no secret */
   int32_t rank;
   int32_t status;         /* if it is an error, record holds the error's text */
   address source_address; /* the rank's address toward the rendezvous, or AF_UNSPEC */
@@ -46,6 +48,7 @@ struct rendezvous {
   double heartbeat;
   address source_address; /* the first exchange may improve it: see learn_from */
   bool has_exchanged, has_link_local_peer;
+  default_secret from_file; /* what secret points to, if it is the default */
 };
 
 plait_status rendezvous_check(const plait_options *options) {
@@ -70,10 +73,12 @@ static plait_status open_store(rendezvous *self, wait_limit *limit) {
   if (config->method != METHOD_HOSTED_STORE)
     return PLAIT_OK;
   self->allgather.exclusive = config->uri.kind == URI_TCP;
+  bool is_default = self->secret == self->from_file.chars;
+  uint64_t tag = is_default ? hash_add(self->allgather.identity.job.hash, (uint64_t)config->size) | 1 : 0;
   if (config->rank == 0)
-    return store_server_open(&(store_server_options){&config->uri, self->secret, config->size, -1, false},
+    return store_server_open(&(store_server_options){&config->uri, self->secret, config->size, -1, .job_tag = tag},
                              &self->store);
-  plait_status status = store_client_open(&config->uri, self->secret, limit, &self->store);
+  plait_status status = store_client_open(&config->uri, self->secret, tag, limit, &self->store);
   return status == PLAIT_ERROR_TIMEOUT ? error_set(status, "%s: rank 0 has not joined", plait_last_error()) : status;
 }
 
@@ -104,6 +109,12 @@ static plait_status find_host(const plait_options *options, uint64_t *host) {
   return status;
 }
 
+/* The launcher guards PMI, and the kernel a local: store. */
+static bool is_open_to_strangers(const bootstrap_config *config) {
+  return config->size > 1 && (config->method == METHOD_CALLERS_STORE || config->method == METHOD_AGENT_STORE ||
+                              (config->method == METHOD_HOSTED_STORE && config->uri.kind == URI_TCP));
+}
+
 plait_status rendezvous_open(plait_options *options, wait_limit *limit, rendezvous **opened) {
   *opened = NULL;
   rendezvous *self = calloc(1, sizeof *self);
@@ -114,6 +125,10 @@ plait_status rendezvous_open(plait_options *options, wait_limit *limit, rendezvo
   plait_status status = bootstrap_config_find(options, limit, &self->config);
   if (!status)
     bootstrap_config_log(&self->config, options);
+  if (!status && !self->secret && is_open_to_strangers(&self->config)) {
+    status = default_secret_find(&self->from_file);
+    self->secret = self->from_file.chars;
+  }
   const plait_store *store = options->store ? options->store : &self->store.store;
   self->allgather = (store_allgather){store,
                                       &self->relay,
@@ -129,6 +144,7 @@ plait_status rendezvous_open(plait_options *options, wait_limit *limit, rendezvo
     rendezvous_close(self, status);
     return status;
   }
+  self->allgather.refused_ranks = self->store.refused_ranks;
   self->source_address = find_source_address(self);
   self->relay = (table_relay){self->config.rank,
                               self->config.size,
@@ -165,6 +181,9 @@ static plait_status check_mac(const rendezvous *self, int rank, const signed_rec
                                                 : PLAIT_OK;
   if (status || (valid && message->rank == rank))
     return status;
+  if (is_open_to_strangers(&self->config))
+    return error_set(PLAIT_ERROR_SETTING, "PLAIT_SECRET is different on rank %d and rank %d. " DEFAULT_SECRET_ADVICE,
+                     self->allgather.rank, rank);
   return error_set(PLAIT_ERROR_SETTING, "PLAIT_SECRET is %s on rank %d and %s on rank %d; it must be the same on all",
                    self->secret ? "set" : "not set", self->allgather.rank,
                    !has_mac       ? "not set"

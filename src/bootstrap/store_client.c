@@ -1,6 +1,7 @@
 /* The client of the store that rank 0 hosts. */
 #include "base/socket.h"
 #include "bootstrap/connection.h"
+#include "bootstrap/default_secret.h"
 #include "bootstrap/store_wire.h"
 
 #include <stdio.h>
@@ -21,9 +22,10 @@ static plait_status authenticate(store_connection *connection, const digest *cha
       connection_prove_secret(connection, challenge, STORE_CLIENT_PURPOSE, STORE_SERVER_PURPOSE, &valid);
   if (status || valid)
     return status;
-  return REFUSE("PLAIT_SECRET, which is %s here, differs from that of the rank 0 at %s; give all ranks the same, and "
-                "check that no other job uses the port",
-                connection->secret ? "set" : "not set", connection->uri->text);
+  if (connection->job_tag)
+    (void)connection_send(connection, &connection->job_tag, sizeof connection->job_tag);
+  return REFUSE("the rank 0 at %s is another job's, or has another PLAIT_SECRET. " DEFAULT_SECRET_ADVICE,
+                connection->uri->text);
 }
 
 static plait_status handshake(store_connection *connection, void *argument) {
@@ -82,11 +84,12 @@ static plait_status get(void *connection, const char *key, void *value, size_t c
   return PLAIT_OK;
 }
 
-plait_status store_client_open(const rendezvous_uri *uri, const char *secret, wait_limit *limit,
+plait_status store_client_open(const rendezvous_uri *uri, const char *secret, uint64_t job_tag, wait_limit *limit,
                                internal_store *store) {
   *store = (internal_store){.store = {.set = set, .get = get}};
-  return connection_open(&(store_connection){.limit = limit, .uri = uri, .secret = secret, .handshake = handshake},
-                         store);
+  return connection_open(
+      &(store_connection){.limit = limit, .uri = uri, .secret = secret, .job_tag = job_tag, .handshake = handshake},
+      store);
 }
 
 plait_status store_client_try(const rendezvous_uri *uri, const char *secret, wait_limit *limit, internal_store *store) {

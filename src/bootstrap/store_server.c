@@ -39,6 +39,7 @@ typedef struct store_session {
   digest mac;
   union {
     store_credentials credentials;
+    uint64_t job_tag;
     store_message message;
   } in;
 } store_session;
@@ -57,6 +58,8 @@ typedef struct store_server {
   atomic_uint own_sets;
   atomic_int failure; /* the errno that stopped the thread from serving */
   atomic_bool has_refused;
+  uint64_t job_tag;
+  atomic_int refused_ranks;
 } store_server;
 
 static plait_status set(void *context, const char *key, const void *value, size_t length) {
@@ -140,8 +143,10 @@ static bool answer_request(store_server *server, store_session *session) {
 
 /* The length of the message that is being received, as far as it is known yet; 0 if the message is not acceptable. */
 static size_t expected_bytes(const store_server *server, const store_session *session) {
-  if (session->state != SESSION_AUTHENTICATED)
-    return session->state == SESSION_UNAUTHENTICATED ? sizeof(store_credentials) : 0;
+  if (session->state == SESSION_UNAUTHENTICATED)
+    return sizeof(store_credentials);
+  if (session->state == SESSION_REFUSED)
+    return server->job_tag ? sizeof server->job_tag : 0;
   int32_t length = session->in.message.request.length;
   if (session->received < sizeof(store_request) || length == STORE_GET)
     return sizeof(store_request);
@@ -168,6 +173,10 @@ static bool serve_session(store_server *server, store_session *session) {
       if (received <= 0)
         return received < 0 && would_block(server, session);
       session->received += (size_t)received;
+    }
+    if (session->state == SESSION_REFUSED) {
+      server->refused_ranks += session->in.job_tag == server->job_tag;
+      return false;
     }
     if (!(session->state == SESSION_AUTHENTICATED ? answer_request : answer_credentials)(server, session))
       return false;
@@ -325,7 +334,8 @@ plait_status store_server_open(const store_server_options *options, internal_sto
                                   -1,
                                   .unauthenticated_room = options->clients + MAX_UNAUTHENTICATED,
                                   .is_read_only = options->is_read_only,
-                                  .table = STORE_TABLE_INIT};
+                                  .table = STORE_TABLE_INIT,
+                                  .job_tag = options->job_tag};
   list_init(&server->unauthenticated);
   list_init(&server->clients);
   plait_status status = start(server);
@@ -333,7 +343,10 @@ plait_status store_server_open(const store_server_options *options, internal_sto
     destroy(server);
     return status;
   }
-  *store = (internal_store){.store = {.context = server, .set = set, .get = get}, .explain = explain, .close = stop};
+  *store = (internal_store){.store = {.context = server, .set = set, .get = get},
+                            .explain = explain,
+                            .close = stop,
+                            .refused_ranks = &server->refused_ranks};
   if (uri->kind == URI_TCP)
     store->source_address = socket_address(server->listener);
   return PLAIT_OK;

@@ -2,7 +2,11 @@
  *
  * Over TCP they first authenticate each other. The server sends a challenge. The client answers with its own challenge
  * and a MAC of both. The server then sends its MAC, or zeros if it refuses the client. Since the client goes first,
- * somebody who merely connects gets no MAC against which to test guesses of the secret. */
+ * somebody who merely connects gets no MAC against which to test guesses of the secret.
+ *
+ * A refused client that has the default secret then sends its job tag, a hash of its job's id and size. A server with
+ * the default secret and the same tag learns by this that the job's hosts share no home folder, so that rank 0 need not
+ * wait for that rank. With PLAIT_SECRET the tag is 0 and is neither sent nor read. */
 #ifndef PLAIT_BOOTSTRAP_STORE_WIRE_H
 #define PLAIT_BOOTSTRAP_STORE_WIRE_H
 

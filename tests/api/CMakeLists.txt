@@ -26,9 +26,9 @@ else()
   execute_process(COMMAND unshare --user --map-root-user --mount mount -t tmpfs tmpfs /dev/shm
                   RESULT_VARIABLE refused OUTPUT_QUIET ERROR_QUIET)
   if(refused)
-    message(WARNING "This system allows no mount namespaces, so the tests in tests/api/files.c are left out")
+    message(WARNING "This system allows no mount namespaces, so the tests of files and of the default secret are left out")
   else()
-    list(APPEND topics files)
+    list(APPEND topics files default_secret)
   endif()
 endif()
 

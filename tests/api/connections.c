@@ -239,7 +239,7 @@ TEST(ranks_that_disagree_on_the_secret_are_told_without_seeing_it, .ranks = {3},
     options.secret = secrets[i][0];
     odd.secret = secrets[i][1];
     check_refused(&options, &odd, "PLAIT_SECRET");
-    CHECK_MENTIONS(i == 0 ? "different" : "not set");
+    CHECK_MENTIONS("different");
     CHECK(!strstr(plait_last_error(), "esame"));
     meet();
   }

@@ -253,6 +253,7 @@ TEST(a_newcomer_cannot_turn_encryption_off, .ranks = {3}, .unjoined = true, .pre
 /* Rank 0's socket seems to be another user's. In the second round rank 0 is indeed that user, and has said so. */
 TEST(another_user_at_a_ranks_socket_is_sent_nothing, .ranks = {2}, .rounds = 2, .unjoined = true) {
   plait_options options = options_over("memory");
+  options.secret = SECRET; /* two users share no default */
   own_user_offset = me.rank == 0 && me.round == 1;
   peer_user_offset = me.rank == 1;
   plait_status status = plait_init(&options, &me.world);

@@ -57,6 +57,7 @@ TEST(ranks_killed_at_random_moments_leave_no_file_and_no_obstacle, .ranks = {4},
   int victim = me.round < 50 ? draw(&state, me.size) : -1;
   double delay = 1e-6 * draw(&state, 100 << draw(&state, 9));
   plait_options options = me.round % 2 ? store_options() : job_options();
+  options.secret = "in place of a file in the home folder";
   options.interrupted = victim_is_dead;
   options.interrupted_context = &victim;
   meet();

@@ -235,6 +235,9 @@ FALLIBLE(int, renameat, (int from_folder, const char *from, int to_folder, const
          renameat(from_folder, from, to_folder, to),
          way == ENOENT ? renameat(from_folder, from, to_folder, to) + renameat(from_folder, from, to_folder, to) : -1,
          ENOSPC, ENOENT)
+FALLIBLE(int, fchown, (int file, uid_t user, gid_t group), fchown(file, user, group), -1, EPERM)
+FALLIBLE(int, link, (const char *from, const char *to), link(from, to), -1, ENOSPC)
+FALLIBLE(char *, realpath, (const char *path, char *resolved), realpath(path, resolved), NULL, ENOMEM)
 FALLIBLE(int, unlinkat, (int folder, const char *path, int flags), unlinkat(folder, path, flags), -1, EIO)
 FALLIBLE(DIR *, fdopendir, (int folder), hold(fdopendir(folder)), NULL, MEMORY)
 FALLIBLE(struct dirent *, readdir, (DIR * entries), readdir(entries), NULL, EIO)

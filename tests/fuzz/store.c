@@ -5,7 +5,7 @@
 #include <string.h>
 
 #define LOCAL "PLAIT_RENDEZVOUS=local:job\n"
-#define TCP "PLAIT_RENDEZVOUS=tcp:192.0.2.1:4711\n"
+#define TCP "PLAIT_RENDEZVOUS=tcp:192.0.2.1:4711\nPLAIT_SECRET=word\n"
 
 /* The barrier connects to the addresses that it has been told. */
 static void start(plait_options options, plait_status expected) {
@@ -65,7 +65,7 @@ static void spread(int process) {
 /* New scenarios go last, since the inputs in findings/ have their numbers. */
 FUZZ_SCENARIOS({"local_server", agree, 2, 0, LOCAL}, {"local_client", agree, 2, 1, LOCAL},
                {"tcp_server", agree, 3, 0, TCP}, {"tcp_client", agree, 3, 2, TCP},
-               {"secret_server", agree, 2, 0, TCP "PLAIT_SECRET=word"},
-               {"secret_client", agree, 2, 1, TCP "PLAIT_SECRET=word"}, {"missing_rank", miss_a_rank, 3, 1, LOCAL},
+               {"secret_server", agree, 2, 0, LOCAL "PLAIT_SECRET=word"},
+               {"secret_client", agree, 2, 1, LOCAL "PLAIT_SECRET=word"}, {"missing_rank", miss_a_rank, 3, 1, LOCAL},
                {"other_settings", disagree, 2, 1, LOCAL}, {"other_size", miscount, 2, 1, TCP},
                {"relay", spread, 3, 1, ""}, {"relays_child", spread, 3, 2, ""});

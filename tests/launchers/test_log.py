@@ -71,8 +71,8 @@ def test_each_rank_tells_its_choices_once_and_never_the_secret(member, level, ex
 
 
 def test_the_log_tells_what_is_not_protected(member):
-    log = plait_run(member, "--hosts", "2", "env", "-u", "PLAIT_SECRET", PLAIT_LOG="info", PLAIT_ENCRYPT="off")
-    assert log.count("traffic between hosts is not encrypted") == log.count("PLAIT_SECRET is not set") == 3
+    log = plait_run(member, "--hosts", "2", PLAIT_LOG="info", PLAIT_ENCRYPT="off")
+    assert log.count("traffic between hosts is not encrypted") == 3
 
 
 @pytest.mark.parametrize(

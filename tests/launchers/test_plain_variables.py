@@ -1,10 +1,11 @@
 """RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, or PLAIT_RENDEZVOUS: rank 0 hosts the store."""
 
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
-from cluster import check_job, failure, plain
+from cluster import check_job, failure, plain, serve_tcp_store
 
 BRIEF = {"PLAIT_TIMEOUT": "0.5s"}
 
@@ -50,6 +51,32 @@ def test_a_rank_with_another_secret_is_told_and_disturbs_nobody(a, b, member):
         assert "10.1.0.1:29500" in errors
         assert "esame" not in errors
     check_job(2, first, b.start(member, **plain(1, 2, PLAIT_SECRET="sesame")))
+
+
+@pytest.mark.parametrize(("size", "at_tcp_store"), [(4, False), (24, False), (24, True)])
+def test_hosts_that_share_no_home_folder_all_fail_at_once_with_the_cure(hosts, member, tmp_path, size, at_tcp_store):
+    homes = [tmp_path / host.name for host in hosts]
+    for home in homes:
+        home.mkdir()
+    store = serve_tcp_store(hosts[0]) if at_tcp_store else {}
+
+    def start():
+        return [
+            hosts[rank % 2].start(member, **plain(rank, size, HOME=homes[rank % 2], **store)) for rank in range(size)
+        ]
+
+    for errors in map(failure, start()):
+        assert "scp -p ~/.plait-secret HOST:" in errors
+        assert "timed out" not in errors
+    shutil.copy2(homes[0] / ".plait-secret", homes[1])
+    check_job(size, *start())
+
+
+def test_a_rank_of_another_job_with_another_home_folder_disturbs_nobody(a, b, member, tmp_path):
+    (other := tmp_path / "other").mkdir()
+    first = a.start(member, **plain(0, 2, HOME=tmp_path, SLURM_JOB_ID=17))
+    assert "PLAIT_SECRET" in failure(b.start(member, **plain(1, 2, HOME=other, SLURM_JOB_ID=18)))
+    check_job(2, first, b.start(member, **plain(1, 2, HOME=tmp_path, SLURM_JOB_ID=17)))
 
 
 @pytest.mark.parametrize("other", ["theirs", ""])

@@ -26,7 +26,6 @@ void growth_choose(void) {
     sprintf(growth.address, "tcp:10.0.0.%d:%d", machine.hosts[below(growth.first_members)], FIXED_PORT);
   for (int rank = 0; rank < machine.size; rank++)
     job.groups->set |= only(rank);
-  job.options.secret = "simulated";
   job.options.timeout = in_seconds(CALL_TIMEOUT);
   trace("ranks 0-%d start, and grow %d times at %s", growth.first_members - 1, job.round_count,
         *growth.address ? growth.address : "the store");

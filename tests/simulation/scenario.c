@@ -76,6 +76,7 @@ static void choose_options(void) {
   impose_algorithms();
   options->size = machine.size;
   options->store = &simulated_store;
+  options->secret = "simulated";
   options->timeout = in_seconds(job.timeout);
   options->linger = 2 * options->timeout;
   options->heartbeat = in_seconds(job.heartbeat);

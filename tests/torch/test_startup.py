@@ -108,6 +108,14 @@ def test_the_rank_that_holds_the_store_may_exit_as_soon_as_it_has_joined(rank, p
 
 
 @on_ranks(3, backend=None)
+def test_ranks_that_share_no_home_folder_are_all_told_the_cure(rank, port, tmp_path):
+    (home := tmp_path / str(rank)).mkdir()
+    os.environ["HOME"] = str(home)
+    with pytest.raises(dist.DistBackendError, match=r"scp -p ~/\.plait-secret HOST:"):
+        dist.init_process_group("plait", f"tcp://127.0.0.1:{port}", rank=rank, world_size=3, timeout=TIMEOUT)
+
+
+@on_ranks(3, backend=None)
 def test_the_world_refuses_a_rank_of_another_job(rank, tmp_path):
     os.environ["SLURM_JOB_ID"] = "18" if rank == 2 else "17"
     place = {"store": dist.FileStore(f"{tmp_path}/store"), "rank": min(rank, 1), "world_size": 2, "timeout": TIMEOUT}
