@@ -4,6 +4,7 @@
 #include "ctrl_c.h"
 #include "linger.h"
 
+#include <c10/util/Exception.h>
 #include <pthread.h>
 #include <pybind11/pybind11.h>
 #include <sys/syscall.h>
@@ -29,11 +30,18 @@ Process &Process::current() {
   return *process;
 }
 
+// Calls that were cancelled or have failed are judged by PendingCalls. That leaves a trace that could not be written.
+void Process::destroy(plait_group *group) {
+  SharedLinger::apply_to(group);
+  const plait_status status = plait_group_destroy(group);
+  if (status == PLAIT_ERROR_SYSTEM || status == PLAIT_ERROR_RESOURCE) {
+    const std::lock_guard lock(mutex_);
+    error_at_exit_ = plait_last_error();
+  }
+}
+
 std::weak_ptr<plait_group> Process::adopt(plait_group *group, std::shared_ptr<PendingCalls> pending) {
-  const std::shared_ptr<plait_group> owner(group, [](plait_group *unused) {
-    SharedLinger::apply_to(unused);
-    (void)plait_group_destroy(unused);
-  });
+  const std::shared_ptr<plait_group> owner(group, [this](plait_group *unused) { destroy(unused); });
   const std::lock_guard lock(mutex_);
   groups_.emplace(owner, std::move(pending));
   return owner;
@@ -109,10 +117,12 @@ void Process::prepare_to_exit() {
   }
   callbacks_changed_.wait(lock, [this] { return callbacks_ == 0; });
   const auto failed = std::exchange(failed_, {});
+  const std::string error = std::exchange(error_at_exit_, {});
   lock.unlock();
   stop_listening_for_ctrl_c();
   for (const auto &pending : failed)
     pending->throw_unreported_failure();
+  TORCH_CHECK_WITH(DistBackendError, error.empty(), "plait: ", error);
 }
 
 void Process::hold_thread_if_exiting() const {

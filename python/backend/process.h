@@ -78,6 +78,7 @@ public:
   void hold_thread_if_exiting() const;
 
 private:
+  void destroy(plait_group *group);
   static void run_callback(void *argument, plait_status status);
   void count_callbacks(int change);
 
@@ -85,6 +86,7 @@ private:
   std::condition_variable callbacks_changed_;
   std::map<std::shared_ptr<plait_group>, std::shared_ptr<PendingCalls>> groups_;
   std::vector<std::shared_ptr<PendingCalls>> failed_; // of the groups that were left with an unreported failure
+  std::string error_at_exit_;
   int callbacks_ = 0;
   std::atomic<bool> exiting_ = false;
 };

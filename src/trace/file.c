@@ -3,10 +3,13 @@
 #include "trace/file.h"
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/process.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -18,7 +21,7 @@ enum { WRITER_BYTE, USERS_BYTE };
 /* The wait is counted in tries and not by the clock, so that it does not run out while the whole job is suspended. */
 enum { WAIT_LIMIT_SECONDS = 10, TRIES_PER_SECOND = 1000 };
 
-enum { SCAN_BYTES = 4096 };
+enum { SCAN_BYTES = 4096, MOST_OPENINGS = 100 };
 
 static plait_status cannot(const char *action, const trace_file *file) {
   return error_from_errno("%s the trace \"%s\" (PLAIT_TRACE)", action, file->path);
@@ -61,17 +64,39 @@ static plait_status refuse_foreign(const trace_file *file) {
   return PLAIT_OK;
 }
 
-static plait_status join_users(const trace_file *file) {
-  struct flock others = byte_lock(F_WRLCK, USERS_BYTE);
-  if (fcntl(file->descriptor, F_OFD_GETLK, &others) || !set_lock(file, F_RDLCK, USERS_BYTE))
-    return cannot("lock", file);
-  return others.l_type == F_UNLCK && ftruncate(file->descriptor, 0) ? cannot("empty", file) : PLAIT_OK;
+/* Renames the file to the first of PATH.1, PATH.2 and so on that is free. A symbolic link to it stays. */
+static plait_status set_aside(const trace_file *file) {
+  char real[PATH_MAX], aside[PATH_MAX + 16];
+  if (!realpath(file->path, real))
+    return cannot("find", file);
+  struct stat info;
+  int number = 0;
+  do
+    (void)snprintf(aside, sizeof aside, "%s.%d", real, ++number);
+  while (stat(aside, &info) == 0);
+  if (errno != ENOENT || renameat(AT_FDCWD, real, AT_FDCWD, aside))
+    return cannot("rename an earlier job's file for", file);
+  log_info("an earlier job's trace is now \"%s\"", aside);
+  return PLAIT_OK;
 }
 
-plait_status trace_file_open(trace_file *file, const char *path, size_t length) {
-  *file = (trace_file){strndup(path, length), -1};
-  if (!file->path)
-    return error_no_memory();
+/* Gives PLAIT_PENDING if this or another process has set the file aside, so that the path must be opened again. */
+static plait_status join_users(const trace_file *file) {
+  struct stat opened, named;
+  if (fstat(file->descriptor, &opened) || stat(file->path, &named))
+    return errno == ENOENT ? PLAIT_PENDING : cannot("find", file);
+  if (opened.st_ino != named.st_ino)
+    return PLAIT_PENDING;
+  struct flock others = byte_lock(F_WRLCK, USERS_BYTE);
+  if (fcntl(file->descriptor, F_OFD_GETLK, &others))
+    return cannot("lock", file);
+  if (others.l_type != F_UNLCK || opened.st_size == 0)
+    return set_lock(file, F_RDLCK, USERS_BYTE) ? PLAIT_OK : cannot("lock", file);
+  plait_status status = set_aside(file);
+  return status ? status : PLAIT_PENDING;
+}
+
+static plait_status try_to_open(trace_file *file) {
   struct stat info;
   file->descriptor = descriptor_open(open(file->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   if (file->descriptor < 0 || fstat(file->descriptor, &info))
@@ -85,6 +110,20 @@ plait_status trace_file_open(trace_file *file, const char *path, size_t length) 
     status = join_users(file);
   set_lock(file, F_UNLCK, WRITER_BYTE);
   return status;
+}
+
+plait_status trace_file_open(trace_file *file, const char *path, size_t length) {
+  *file = (trace_file){strndup(path, length), -1};
+  if (!file->path)
+    return error_no_memory();
+  for (int tries = 0; tries < MOST_OPENINGS; tries++) {
+    plait_status status = try_to_open(file);
+    if (status != PLAIT_PENDING)
+      return status;
+    descriptor_close(&file->descriptor);
+  }
+  return error_set(PLAIT_ERROR_SYSTEM, "the trace \"%s\" (PLAIT_TRACE) is another file each time that it is opened",
+                   file->path);
 }
 
 /* Gives the offset after the last newline, or -1 on failure. What follows is the closing bracket, or part of a line

@@ -12,7 +12,7 @@ typedef struct trace_file {
   int descriptor;
 } trace_file;
 
-/* Empties the file, unless another rank or job has it open. */
+/* Shares the file if another rank or job has it open. A finished trace is renamed, and a new file takes its place. */
 plait_status trace_file_open(trace_file *file, const char *path, size_t length);
 
 /* Writes whole lines, each of which begins with a comma, and empties the buffer. The file gets all of them or none. */

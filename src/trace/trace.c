@@ -11,6 +11,7 @@
 
 #define WRITING_INTERVAL 0.1
 #define SHORTEST_WAIT 50e-6
+#define EXIT_SECONDS 1.0
 #define SUFFIX ".json"
 
 enum { BUFFER_BYTES = 4 << 20, WAKE_BYTES = BUFFER_BYTES / 8, APPEND_BYTES = 256 << 10 };
@@ -30,8 +31,9 @@ struct trace {
   semaphore wake;
   pthread_t thread;
   bool started;
+  unsigned generation; /* of the process that has the thread */
 
-  /* Only the trace's thread uses these. */
+  /* Only the trace's thread changes these, and the first under the process lock. */
   event_buffer writing;
   trace_file file;
   timeline timeline;
@@ -40,6 +42,7 @@ struct trace {
 };
 
 static list traces = {&traces, &traces};
+static atomic_bool has_traced;
 
 plait_status trace_check_path(const char *path) {
   size_t length = path ? strlen(path) : 0, suffix = strlen(SUFFIX);
@@ -119,7 +122,8 @@ plait_status trace_start(trace *trace, uint64_t job, int rank, const char *label
   plait_status status = thread_start(&trace->thread, "plait-trace", run_writer, trace);
   if (status)
     return status;
-  trace->started = true;
+  trace->started = has_traced = true;
+  trace->generation = process_generation;
   log_info("tracing to \"%s\", so small blocking calls do not take the fast path", trace->file.path);
   process_lock();
   list_append(&traces, &trace->node);
@@ -141,6 +145,29 @@ plait_status trace_close(trace *trace) {
   plait_status status = trace->status ? error_set(trace->status, "%s", trace->error.chars) : PLAIT_OK;
   destroy(trace);
   return status;
+}
+
+/* Wakes the threads that have events to write, and tells whether there are any. */
+static bool hurry_writers(void) {
+  bool has_events = false;
+  process_lock();
+  list_each (node, &traces) {
+    trace *next = container_of(node, trace, node);
+    if (next->generation == process_generation && (next->filling.length || next->writing.length)) {
+      semaphore_post(&next->wake);
+      has_events = true;
+    }
+  }
+  process_unlock();
+  return has_events;
+}
+
+/* A program often exits without finalising when a call has failed, and that call is what its trace is read for. */
+__attribute__((destructor)) static void write_before_exit(void) {
+  if (!has_traced)
+    return;
+  for (double deadline = clock_now() + EXIT_SECONDS; hurry_writers() && clock_now() < deadline;)
+    nanosleep(&(struct timespec){0, 1000000}, NULL);
 }
 
 static void store_event(trace *trace, const trace_event *head, const char *name, const char *cause) {

@@ -32,7 +32,7 @@ typedef struct trace_group {
 plait_status trace_check_path(const char *path);
 
 /* Gives no trace if the path is NULL or blank. All ranks must have opened the trace before any starts it, or a late
- * rank could empty the file again. */
+ * rank could take it for a finished one. */
 plait_status trace_open(const char *path, trace **opened);
 plait_status trace_start(trace *trace, uint64_t job, int rank, const char *label);
 

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static _Thread_local char path[128];
@@ -274,7 +275,26 @@ static void run_a_job(const char *name) {
   CHECK_OK(plait_finalize(world));
 }
 
-TEST(a_job_replaces_a_finished_trace_and_joins_a_running_one, .ranks = {2}, .unjoined = true) {
+/* The file must have each rank's one call of the job, and no other. */
+static void check_calls_and_remove(const char *suffix, const char *job) {
+  char kept[sizeof path + 16];
+  snprintf(kept, sizeof kept, "%s%s", path, suffix);
+  json_t *events = json_load_file(kept, 0, NULL), *event;
+  size_t index, calls = 0;
+  json_array_foreach(events, index, event) {
+    if (says(event, "cat", "call")) {
+      CHECK(says(details_of(event), "group", job));
+      calls++;
+    }
+  }
+  CHECK_EQUAL(calls, me.size);
+  CHECK(unlink(kept) == 0);
+  json_decref(events);
+}
+
+TEST(a_job_keeps_finished_traces_and_joins_a_running_one, .ranks = {4}, .unjoined = true) {
+  run_a_job("earliest");
+  meet();
   run_a_job("earlier");
   meet();
   join_traced("outer");
@@ -282,9 +302,24 @@ TEST(a_job_replaces_a_finished_trace_and_joins_a_running_one, .ranks = {2}, .unj
   CHECK_OK(plait_barrier(me.world, NULL));
   json_t *rows = finish_trace();
   CHECK(!json_object_get(rows, "group earlier"));
+  if (me.rank == 0) {
+    check_calls_and_remove(".1", "earliest");
+    check_calls_and_remove(".2", "earlier");
+  }
   CHECK(number_of(slice_on(rows, "group outer", 0), "ts") >= end_of(slice_on(rows, "group inner", 0)));
   json_decref(rows);
 }
+
+#if !RANKS_ARE_THREADS
+TEST(a_process_that_exits_without_finalising_writes_its_last_calls, .ranks = {1}, .unjoined = true) {
+  plait_options options = traced_options("last");
+  pid_t child = fork();
+  if (child == 0)
+    exit(plait_init(&options, &me.world) || plait_barrier(me.world, NULL));
+  CHECK(waitpid(child, NULL, 0) == child);
+  check_calls_and_remove("", "last");
+}
+#endif
 
 static size_t file_bytes(void) {
   struct stat file;

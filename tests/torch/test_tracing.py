@@ -2,6 +2,9 @@
 
 import json
 import os
+import subprocess
+import sys
+import textwrap
 import time
 
 import pytest
@@ -54,3 +57,19 @@ def test_a_forked_child_neither_writes_nor_holds_the_trace(tmp_path, monkeypatch
 
     run(body, 2)
     assert calls_by_rank(path) == {0: [("allreduce", True)], 1: [("allreduce", True)]}
+
+
+def test_a_trace_that_could_not_be_written_decides_the_exit_status(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLAIT_TRACE", str(tmp_path / "trace.json"))
+    program = """
+        import resource, torch.distributed as dist
+        dist.init_process_group("plait", store=dist.HashStore(), rank=0, world_size=1)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        for _ in range(100):
+            dist.barrier()
+        dist.destroy_process_group()
+        print("trained")
+    """
+    job = subprocess.run([sys.executable, "-c", textwrap.dedent(program)], capture_output=True, text=True, check=False)
+    assert (job.returncode, job.stdout) == (1, "trained\n")
+    assert "cannot write the trace" in job.stderr
