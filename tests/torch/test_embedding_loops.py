@@ -249,6 +249,9 @@ def test_communication_hooks_average_or_raise(rank):
     ):
         results = (outcome(hooked(register), words, lambda w: optim.SGD(w, 0.1)) for words in (ours(), theirs()))
         assert_close(*results, atol=1e-3)
+    for hook in default_hooks.bf16_compress_hook, default_hooks.bf16_compress_wrapper(default_hooks.allreduce_hook):
+        loop = hooked(lambda model, hook=hook: model.register_comm_hook(None, hook))
+        assert_close(*(outcome(loop, words, lambda w: optim.SGD(w, 0.1)) for words in (ours(), theirs())), atol=1e-2)
 
     alone, _ = dist.new_subgroups(1)
     for state, hook in [
@@ -434,6 +437,38 @@ def test_copies_in_pairs_stay_equal(rank):
         model(ids_of(0))
     with pytest.raises(ValueError, match="all copies of a table must be alike"):
         DDP(Model(ours(SGD(1 + rank // 2), group=pair)))
+
+
+@on_ranks(4)
+def test_a_table_on_more_ranks_than_ddp_is_shared_only_on_purpose(rank):
+    pair, _ = dist.new_subgroups(2)
+    with pytest.raises(ValueError, match=r'ranks \[., .\], but table "weight" lies on \[0, 1, 2, 3\]'):
+        DDP(Model(ours()), process_group=pair)
+    compare(plain, ours(group=pair), process_group=pair)
+    DDP(Model(ours(None)), process_group=pair)
+    one_step, sgd = functools.partial(plain, steps=[0]), functools.partial(optim.SGD, lr=0.1)
+    shared = outcome(one_step, ours(gradient_scale=1 / 4), sgd, process_group=pair)
+    assert_close(shared[1], outcome(one_step, theirs(), sgd)[1])
+
+
+@on_ranks(4)
+def test_ranks_cannot_step_with_different_settings(rank):
+    pair, _ = dist.new_subgroups(2)
+    expected = outcome(functools.partial(plain, steps=[0]), theirs(), lambda w: optim.SGD(w, 0.1))[1]
+    for words, name, value, difference in [
+        (ours("torch"), "lr", 0.05 if rank == 3 else 0.1, "lr=0.05 on one rank, but lr=0.1 on"),
+        (ours("torch", group=pair), "momentum", rank // 2, "momentum=0.0 on one rank, but momentum=1.0 on"),
+        (ours(group=pair), "lr", 0.1 * (1 + rank // 2), "lr=0.1 on one rank, but lr=0.2 on"),
+    ]:
+        model = DDP(Model(words))
+        optimizer = optim.SGD(model.parameters(), 0.1)
+        model(ids_of(0)).backward()
+        optimizer.param_groups[0][name] = value
+        with pytest.raises(ValueError, match=f'table "weight" is to step with {difference}'):
+            optimizer.step()
+        optimizer.param_groups[0].update(lr=0.1, momentum=0)
+        optimizer.step()
+        assert_close(words.read(), expected)
 
 
 @on_ranks(3)

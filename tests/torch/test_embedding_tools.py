@@ -226,6 +226,23 @@ def test_copies_under_fsdp_and_replicate_stay_equal_or_raise(rank):
 
 
 @on_ranks(2)
+def test_the_divide_factor_of_fsdp_needs_a_gradient_scale(rank):
+    def train(words, factor, lr):
+        model = fully_shard(Model(words), mesh=init_device_mesh("cpu", (2,)), ignored_params={words.weight})
+        optimizer = optim.SGD(model.parameters(), lr)
+        model(ids_of(0))  # the factor may also be set after a lookup
+        model.set_gradient_divide_factor(factor)
+        plain(model, optimizer)
+        return words.read()
+
+    with pytest.raises(ValueError, match=r'set_gradient_divide_factor\(1\) does not reach table "weight"'):
+        train(ours("torch"), 1, 0.05)
+    expected = compare(plain, ours())[1]
+    assert_close(train(ours("torch", gradient_scale=1), 1, 0.05), expected)
+    assert_close(train(ours("torch"), 2, 0.1), expected)
+
+
+@on_ranks(2)
 def test_state_dicts_behave_as_views_of_the_tables(rank, tmp_path):
     model, other = Model(words := ours(Adagrad(0.1))), Model(ours(Adagrad(0.1), sharding="column"))
     assert list(model.state_dict()) == ["scale", "words.weight", "words.state_sum", "words.steps"]

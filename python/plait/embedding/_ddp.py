@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from plait.embedding._replicas import Replicas
+from plait.embedding._shards import Shards
 from plait.embedding._table_module import TableModule
 from plait.embedding._weight import Weight, weights_in
 
@@ -61,11 +62,23 @@ def _ddp_init(self: Any, module: torch.nn.Module, *args: Any, **kwargs: Any) -> 
             vars(module)[_IGNORED] = before
 
     given = inspect.signature(_stock_ddp_init).bind(self, module, *args, **kwargs).arguments
-    for lookups in found:
+    for lookups, weights in found.items():
+        if lookups.gradients.has_default_scale and any(weight.requires_grad for weight in weights):
+            _require_no_other_ranks(lookups.shards, self.process_group)
         lookups.parallel = weakref.ref(self)
         replicas = lookups.gradients.replicas = Replicas.find(lookups.shards, self.process_group)
         if replicas and given.get("init_sync", True):
             replicas.copy_from_first()
+
+
+def _require_no_other_ranks(shards: Shards, group: dist.ProcessGroup) -> None:
+    members, own = dist.get_process_group_ranks(group), shards.global_ranks()
+    if set(members) < set(own):
+        raise ValueError(
+            f'plait: DDP trains this model on the ranks {members}, but table "{shards.tables[0].name}" lies on {own} '
+            "and would learn from all their batches. Make it with DDP's group as its group, or, to share it on "
+            f"purpose, with a gradient_scale such as 1 / {len(own)}"
+        )
 
 
 @functools.wraps(_stock_register_comm_hook)

@@ -7,7 +7,9 @@ gradients of the outputs here. Whatever first needs the rows' gradients, such as
 from __future__ import annotations
 
 import dataclasses
+import math
 import operator
+import struct
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -76,6 +78,10 @@ class Gradients:
         join = self.shards.join
         ranks = join.active_count if join and not join.averages_over_all else self.shards.size
         return 1 / ranks if self._scale is None else self._scale
+
+    @property
+    def has_default_scale(self) -> bool:
+        return self._scale is None
 
     def name(self, table: int) -> str:
         return f'the gradient of sharded table "{self.shards.tables[table].name}"'
@@ -157,14 +163,29 @@ class Gradients:
         told = told.repeat(self.shards.size, 1) if least == most else self.shards.gather(told)
         of_group = told.view(torch.float64)[:, 1:].flatten().tolist()
         of_all = self.sum(int(told[:, 0].min()), int(told[:, 0].max()), of_group)
-        if operands:
-            by_rank = own.new_tensor(of_all).view(-1, len(operands))
-            is_close = by_rank.isclose(by_rank[0], _OPERAND_TOLERANCE, 0, equal_nan=True).all(1)
-            if not is_close.all():
-                raise ValueError(
-                    f"plait: {call} has {by_rank[0].tolist()} on one rank, but {by_rank[~is_close][0].tolist()} on "
-                    "another. All ranks share that gradient; to give a rank's batch its own weight, scale its loss"
-                )
+        if other := _first_that_differs(of_all, len(operands)):
+            raise ValueError(
+                f"plait: {call} has {of_all[: len(other)]} on one rank, but {other} on another. All ranks share that "
+                "gradient; to give a rank's batch its own weight, scale its loss"
+            )
+
+    def sum_for_step(self, least: int, most: int, settings: list[tuple[int, str, float]]) -> None:
+        """As :meth:`sum`, but raises unless all ranks have the same settings, each of a table and with a name."""
+        if not settings or (self.shards.size == 1 and not self.replicas):
+            self.sum(least, most)
+            return
+        count = len(settings)
+        bits = struct.unpack(f"{count}q", struct.pack(f"{count}d", *(value for *_, value in settings)))
+        highest = self.shards.native.maximum([*bits, *map(operator.invert, bits)])
+        extremes = struct.pack(f"{2 * count}q", *map(operator.invert, highest[count:]), *highest[:count])
+        of_all = self.sum(least, most, struct.unpack(f"{2 * count}d", extremes))
+        if other := _first_that_differs(of_all, count):
+            place = next(i for i in range(count) if _first_that_differs([of_all[i], other[i]], 1))
+            table, name, _ = settings[place]
+            raise ValueError(
+                f'plait: table "{self.shards.tables[table].name}" is to step with {name}={of_all[place]} on one rank, '
+                f"but {name}={other[place]} on another. Give all ranks the same, and their schedulers the same input"
+            )
 
     def sum(self, least: int, most: int, numbers: Sequence[float] = ()) -> list[float]:
         """Sums the passes' gradients at the shards, given the least and the most of the ranks' describe_passes().
@@ -300,6 +321,19 @@ class GradientStore(Store):
         found_inf.fill_(self.gradients.unscale(self.table, bool(found_inf), factor))
         if self.gradient.found_inf is None or not self.gradient.found_inf:
             self.gradient.found_inf = found_inf
+
+
+def _first_that_differs(numbers: list[float], count: int) -> list[float]:
+    """``numbers`` has ``count`` for each rank. Gives those of a rank that differs from the first, or none."""
+    for start in range(count, len(numbers), count or 1):
+        other = numbers[start : start + count]
+        if other != numbers[:count] and not all(map(_is_close, numbers, other)):
+            return other
+    return []
+
+
+def _is_close(one: float, other: float) -> bool:
+    return math.isclose(one, other, rel_tol=_OPERAND_TOLERANCE) or (math.isnan(one) and math.isnan(other))
 
 
 def _versions(tensors: Sequence[Tensor | None]) -> list[int]:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from plait._C import Embedding, Lookup
-from plait.embedding._fsdp import require_equal_copies
+from plait.embedding._fsdp import FsdpCheck
 from plait.embedding._inputs import Rewritten, rewrite, unpack
 from plait.embedding._steps import Steps
 
@@ -33,7 +33,7 @@ class SavedLookup:
     """What a lookup keeps for its backward pass. It holds no embedding, so a loss that is kept does not keep tables."""
 
     def __init__(self, lookups: Lookups, batch: Lookup, tables: list[int]) -> None:
-        require_equal_copies(lookups.gradients, lookups.checked_fsdp_modules)
+        lookups.fsdp_check.run()
         self.batch: Lookup | None = batch
         self.lookups, self.native, self.tables = weakref.ref(lookups), weakref.ref(lookups.shards.native), tables
         parallel = lookups.parallel and lookups.parallel()
@@ -79,7 +79,7 @@ class Lookups:
         self.steps, self.gradients, self.shards = steps, steps.gradients, steps.shards
         self.in_state_dict = in_state_dict
         self.parallel: weakref.ref[Any] | None = None  # the DistributedDataParallel around the module
-        self.checked_fsdp_modules: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
+        self.fsdp_check = FsdpCheck(self.gradients)
         # Stands for the weights in autograd's graph, which would otherwise want their gradients at once and whole.
         with torch.inference_mode(False):
             self.anchor = torch.nn.Parameter(torch.zeros(1, dtype=torch.float32, device="cpu"))

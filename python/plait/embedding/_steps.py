@@ -152,7 +152,7 @@ class Steps:
                 self._apply_settings(plans, due)
                 native.backward(gradients.passes[0].batch, gradients.passes[0].tensors, gradients.scale, self._update)
             elif gradients.replicas or not least == most == NO_PASSES:
-                gradients.sum(least, most)
+                gradients.sum_for_step(least, most, _schedulable(plans))
                 due = set() if join and join.has_joined else self._due(plans, stepper)
                 agreed = native.maximum([table in due for table in range(len(self.shards.tables))])
                 left = self._step_from_sums(plans, [table for table, is_due in enumerate(agreed) if is_due], optimizer)
@@ -263,6 +263,17 @@ class Steps:
         table = self.shards.tables[index]
         assert isinstance(table.optimizer, Custom)
         table.optimizer._apply(table.name, step, lr, rows, range(first_column, first_column + columns), addresses)
+
+
+def _schedulable(plans: dict[int, Settings | None]) -> list[tuple[int, str, float]]:
+    """The settings that schedules change, and that can so come to differ between ranks."""
+    return [
+        (table, name, float(value))
+        for table, plan in sorted(plans.items())
+        for name in ("lr", "momentum", "betas", "weight_decay")
+        if plan and name in plan
+        for value in (plan[name] if name == "betas" else [plan[name]])
+    ]
 
 
 def _lr_of(group: Settings) -> float | None:
