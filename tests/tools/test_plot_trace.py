@@ -166,6 +166,7 @@ SAVED = {
     "joined by jq": json.dumps(HOST_A + HOST_B, indent=2, sort_keys=True).encode(),
     "joined end to end": gzip.compress(lines(HOST_A)) + gzip.compress(lines(HOST_B)),
     "UTF-16 with CRLF": BOTH.decode().replace("\n", "\r\n").encode("utf-16"),
+    "a rank renamed": BOTH.replace(b"rank 0 (host a, pid 7)", b"loader"),
     "zeros after a crash": BOTH[:-1] + b',{"ph"' + bytes(4096),
 }
 
@@ -253,7 +254,6 @@ BAD = {
     "t0, event 2 lacks 'dur'": ([BOTH.replace(b'"dur"', b'"length"', 1)], ""),
     "t0, event 2 has a value that plait does not write": ([[name(0), call(0, 5, 0)]], ""),
     "t0, event 1 has a value that plait does not write": ([[wait(0, 0, 1, "late", 0.5)]], ""),
-    "t0 is a trace, but not one that PLAIT_TRACE has written": ([[name(0) | {"args": {"name": "python"}}]], ""),
     "t1 and t0 both have rank 0": ([HOST_A, BOTH], ""),
     "the trace has no call": ([[name(0)]], ""),
     "t1 is not a trace": ([BOTH, RESULTS], ""),

@@ -22,7 +22,7 @@ WORDINGS = {
     "conditions.settings": "settings",
 }
 NOT_RECORDED = "conditions not recorded"
-SEPARATOR = "  \N{MIDDLE DOT}  "
+SEPARATOR = "\N{NO-BREAK SPACE}\N{NO-BREAK SPACE}\N{MIDDLE DOT}  "
 
 
 def separate_runs(rows: Sequence[Row]) -> list[Row]:

@@ -38,7 +38,7 @@ class Culprits:
         for slices in view.slices():
             times = (slices.end - slices.begin) * (slices.kind != CALL)
             np.add.at(by_kind, slices.kind, times)
-            np.add.at(by_rank, slices.index, times)
+            np.add.at(by_rank, slices.place, times)
         longest_first = sorted(np.flatnonzero(by_kind), key=lambda kind: -by_kind[kind])
         self.times = {int(kind): float(by_kind[kind]) for kind in longest_first}  # µs over all ranks
         time_per_rank = view.total_time() / len(view.ranks)

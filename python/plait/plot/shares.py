@@ -13,7 +13,7 @@ Integers = NDArray[np.int64]
 
 
 class Slices(NamedTuple):
-    index: Integers  # of the rank, among those of the view
+    place: Integers  # of the rank, among those of the view
     kind: Integers
     begin: Floats  # µs from the start of the view
     end: Floats
@@ -41,16 +41,16 @@ class View(NamedTuple):
             rows = np.frombuffer(batch).reshape(-1, SLICE_FIELDS)
             rows = rows[np.isin(rows[:, 0], processes) & (rows[:, 2] < self.end) & (rows[:, 3] > self.begin)]
             begin, end = (np.clip(rows[:, 2:4], self.begin, self.end) - self.begin).T
-            index, kind = np.searchsorted(processes, rows[:, 0]), rows[:, 1].astype(np.int64)
-            yield Slices(index, kind, begin, end, rows[:, 4:].astype(np.int64))
+            place, kind = np.searchsorted(processes, rows[:, 0]), rows[:, 1].astype(np.int64)
+            yield Slices(place, kind, begin, end, rows[:, 4:].astype(np.int64))
 
 
 def trim_overlaps(slices: Slices, earliest: Floats) -> None:
     """Shortens calls so that a moment in several of a rank's counts once. earliest has each rank's earliest begin among
     the calls that ended later."""
     calls = np.flatnonzero(slices.kind == CALL)
-    calls = calls[np.lexsort((-slices.end[calls], slices.index[calls]))]
-    ranks, starts = np.unique(slices.index[calls], return_index=True)
+    calls = calls[np.lexsort((-slices.end[calls], slices.place[calls]))]
+    ranks, starts = np.unique(slices.place[calls], return_index=True)
     for rank, own in zip(ranks, np.split(calls, starts)[1:], strict=True):
         limits = np.minimum.accumulate(np.append(earliest[rank], slices.begin[own]))
         slices.end[own] = np.clip(limits[:-1], slices.begin[own], slices.end[own])
@@ -68,12 +68,12 @@ def stacked_shares(view: View, culprits: Sequence[int], rows: int, columns: int)
     earliest = np.full(len(view.ranks), np.inf)
     for slices in view.slices():
         trim_overlaps(slices, earliest)
-        layer, row = layer_of_kind[slices.kind], row_of_rank[slices.index]
+        layer, row = layer_of_kind[slices.kind], row_of_rank[slices.place]
         for time, sign in (slices.begin, 1), (slices.end, -1):
             fraction, column = np.modf(time * columns / (view.end - view.begin))
             np.add.at(steps, (layer, row, column.astype(np.int64)), sign * (1 - fraction))
             np.add.at(steps, (layer, row, column.astype(np.int64) + 1), sign * fraction)
-    shares = steps.cumsum(axis=2)[:, :, :columns] / np.bincount(row_of_rank)[:, None]
+    shares: Floats = steps.cumsum(axis=2)[:, :, :columns] / np.bincount(row_of_rank)[:, None]
     shares[:-1] = shares[:-1].cumsum(axis=0)
     shares[-1] = np.maximum(shares[-1], shares[-2])  # a call that never ended has waits, but no slice
     return shares.clip(0, 1)

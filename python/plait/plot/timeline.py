@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -89,14 +90,14 @@ def draw_ranks(page: Page, view: View, culprits: Culprits, colours: Mapping[int,
         for place, rank in enumerate(ranks)
         if (failure := view.job.ranks[rank].failure) and view.begin <= failure.time <= view.end
     ]
-    cross = {"marker": "X", "color": INK, "markeredgecolor": "white", "markersize": 9, "linestyle": ""}
+    cross: dict[str, Any] = {"marker": "X", "color": INK, "markeredgecolor": "white", "markersize": 9, "linestyle": ""}
     entries: list[tuple[str, Artist]] = [
         (f"waiting for {culprits.name(culprit, with_host=False)}", Patch(color=colour))
         for culprit, colour in colours.items()
     ]
     entries += [("other waiting" if colours else "waiting", Patch(color=OTHERS))] * (len(culprits.times) > len(colours))
     entries += [("in a call", Patch(color=IN_CALL)), ("not in a call", Patch(facecolor=OUTSIDE, edgecolor=GREY))]
-    entries += [("first failed call", Line2D([], [], **cross))] * bool(failures)  # type: ignore[arg-type]
+    entries += [("first failed call", Line2D([], [], **cross))] * bool(failures)
     page.legend(entries)
 
     rows = min(len(ranks), MOST_ROWS)

@@ -19,7 +19,7 @@ BATCH = 1 << 18  # slices in memory
 SLICE_FIELDS = 6  # process number, kind, begin, end, and the ranks at a link's two ends
 # A slice's kind is a wait for the late rank of that number, a wait for a link, or a call.
 LINK, CALL, KINDS = range(RANK_DIGITS, RANK_DIGITS + 3)
-RANK_NAME = re.compile(r"rank \d+ \((host .*), pid \d+\)")
+HOST = re.compile(r"(?<=\()host .*(?=, pid )")  # in a process's name
 
 
 class Failure(NamedTuple):
@@ -126,11 +126,9 @@ class Trace:
                 if kind not in ("call", "wait", "trace", "process_name"):
                     continue
                 process = event["pid"]
-                if kind == "process_name" and not (name := RANK_NAME.fullmatch(event["args"]["name"])):
-                    raise PlotError(f"{source.path} is a trace, but not one that PLAIT_TRACE has written")
                 rank = ranks.get(process) or ranks.setdefault(process, self._new_rank(source.path, process))
                 if kind == "process_name":
-                    rank.host = name[1]  # type: ignore[index]
+                    rank.host = match[0] if (match := HOST.search(event["args"]["name"])) else ""
                 elif kind != "trace":
                     self._add_slice(rank, event)
                 elif event["name"] == "left out":

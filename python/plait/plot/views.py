@@ -25,7 +25,7 @@ def choose_views(trace: Trace, choices: Sequence[Choice], begin: float, end: flo
         raise PlotError(f"--only {other.typed}: a trace has only the fields job and rank")
     jobs = trace.jobs()
     if not jobs:
-        raise PlotError("the trace has no call: a call appears when it has ended")
+        raise PlotError("the trace has no call: PLAIT_TRACE has not written it, or no call had ended")
     views = {}
     for number in chosen_numbers(range(1, len(jobs) + 1), "job", choices):
         job = jobs[number - 1]
