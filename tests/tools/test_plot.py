@@ -19,6 +19,7 @@ from plait.plot.percentiles import Percentiles, parse_percentiles
 from plait.plot.picture import draw
 from plait.plot.results import MOST_BYTES
 from plait.plot.source import Source
+from plait.plot.traits import WORDINGS
 
 HEADER = (
     "format,mode,tag,ranks,collective,size,type,out_of_place.time_us,out_of_place.busbw,in_place.time_us,in_place.busbw"
@@ -182,12 +183,20 @@ def test_one_label_merges_only_runs_under_the_same_conditions():
     ("field", "values", "labels"),
     [
         ("wire_format", ["exact", "int8"], ["usual", "int8 between hosts"]),
+        ("include_0B", [False, True], ["usual", "with empty blocks"]),
         ("in_split", [[1, 5], "[3,3]"], ["input split [1,5]", "input split [3,3]"]),
     ],
 )
 def test_one_label_does_not_merge_other_calls(field, values, labels):
     files = [save(str(index), sweep((8, 1), **{field: value})) for index, value in enumerate(values)]
     assert words(draw(read_rows(*files, labels=["x", "x"])).legends[0].get_texts())[:2] == labels
+
+
+def test_every_setting_of_a_sweep_tells_lines_apart():
+    bench("allreduce --sizes=8")
+    others = {"format", "version", "mode", "tag", "conditions"}
+    others |= {"results", "average_busbw", "wrong", "direct_calls", "direct_refusal"}
+    assert set(map(str.lower, json.loads(Path("run.json").read_text()))) - others <= set(WORDINGS)
 
 
 def test_runs_stand_side_by_side_under_names_of_their_own():

@@ -100,7 +100,8 @@ def json_rows(path: Path, text: str) -> Iterator[Row]:
     fields = document if isinstance(document, dict) else {}
     suites = {name: suite for name, suite in fields.items() if isinstance(suite, dict) and "cpu_model" in suite}
     if "mode" in fields:
-        yield from document_rows(Row(str(path), fields), "results")
+        as_in_csv = {name.lower(): value for name, value in fields.items()}
+        yield from document_rows(Row(str(path), as_in_csv), "results")
     elif not suites:
         raise PlotError(f"{path} is JSON, but not from plait bench, python -m bench or PLAIT_TRACE")
     for name, suite in suites.items():

@@ -13,6 +13,7 @@ WORDINGS = {
     "ranks": ("{} ranks", ""),
     "groups": ("{} groups", "1"),
     "multi_comms": ("{} groups at once", "1"),
+    "split": ("split by {}", ""),
     "type": ("{}", ""),
     "op": ("{}", ""),
     "root": ("root {}", ""),
@@ -21,9 +22,13 @@ WORDINGS = {
     "subslice": ("subslice {}", ""),
     "device": ("{}", "cpu"),
     "memory": ("{} memory", "ordinary"),
+    "unalign": ("unaligned by {}", "0"),
+    "include_0b": ("with empty blocks", "false"),
+    "spread": ("spread {}", "0"),
     "reuse": ("reused buffers", "false"),
     "blocking": ("asynchronous", "true"),
     "report_cputime": ("until queued", "false"),
+    "device_time": ("by the GPU's clock", "false"),
     "agg_iters": ("batches of {}", "1"),
     "num_coll": ("{} calls an iteration", "1"),
     "time_over_ranks": ("time over ranks: {}", "mean"),
@@ -41,6 +46,8 @@ Traits = tuple[str, ...]  # a value for each of WORDINGS
 def trait(row: Row, name: str) -> str:
     if name in LISTS:
         return str(row.get(name) or "").replace(" ", "")
+    if name == "spread" and row.word("collective") != "alltoallv":  # the only one that it changes
+        return ""
     return row.text(name) if name in NAMES else row.word(name)
 
 
