@@ -107,7 +107,7 @@ static void add_host(const job_waiting *self, const wait_graph *graph, int host,
   for (int rank = 0; rank < self->size; rank++)
     if (host_of(self, rank) == host)
       buffer_add(ranks, &rank, sizeof rank);
-  if (ranks->failed)
+  if (ranks->failed || !ranks->bytes)
     return;
   const int *own = (const int *)ranks->bytes + first;
   const char *label = graph->ranks[*own].label, *comma = strrchr(label, ',');
@@ -186,15 +186,14 @@ static void judge_cpus(job_waiting *self, const wait_graph *graph, const waiting
     buffer_add(&ranks, &sharers[i]->head.rank, sizeof(int));
   const char *label = graph->ranks[sharers[0]->head.rank].label, *comma = strrchr(label, ',');
   int cpus = sharers[0]->cpu.cpus;
-  double ready = (ran + queued) / fmax(seconds, LEAST_SECONDS);
   text_add(&words, "the %.0f threads of ", threads);
   text_add_ranks(&words, ranks.bytes, count_of(&ranks));
   text_add(&words, " (%.*s) have %d CPU%s, and wait for one %.0f%% of the time that they are ready to run. ",
            comma ? (int)(comma - label) : 0, label, cpus, cpus == 1 ? "" : "s", 100 * queued / (ran + queued));
-  if (ready > cpus)
-    text_add(&words, "On average %.1f of them are ready: use fewer threads (OMP_NUM_THREADS) or ranks", ready);
-  else
-    text_add(&words, "Too many of them run at once (OMP_NUM_THREADS), or other programs or a quota take the CPUs");
+  text_add(&words,
+           "On average %.1f are ready and %.1f run: use fewer threads (OMP_NUM_THREADS) or ranks, or look for other "
+           "programs and a CPU quota",
+           (ran + queued) / fmax(seconds, LEAST_SECONDS), ran / fmax(seconds, LEAST_SECONDS));
   add_slowdown(self, PLAIT_PERIOD_WHOLE, PLAIT_SLOW_CPUS, &ranks, queued / (ran + queued), &words);
 }
 
