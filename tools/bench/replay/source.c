@@ -65,15 +65,15 @@ static void require_sound(const source *self) {
 }
 
 source *source_open(const char *path) {
-  source *self = allocate(1, sizeof *self);
   struct stat facts;
-  self->path = path;
   if (stat(path, &facts))
     fail("cannot read %s: %s", path, strerror(errno));
   if (!S_ISREG(facts.st_mode))
     fail("%s is not a regular file; a trace may be read twice, so save it first", path);
   if (is_too_large((size_t)facts.st_size))
     fail("%s is larger than the limit of %d GiB", path, MOST_GIB);
+  source *self = allocate(1, sizeof *self);
+  self->path = path;
   self->file = gzopen(path, "rbe");
   self->archive = archive_read_new();
   if (!self->file || !self->archive)
