@@ -122,7 +122,8 @@ plait_status trace_start(trace *trace, uint64_t job, int rank, const char *label
   plait_status status = thread_start(&trace->thread, "plait-trace", run_writer, trace);
   if (status)
     return status;
-  trace->started = has_traced = true;
+  trace->started = true;
+  has_traced = true;
   trace->generation = process_generation;
   log_info("tracing to \"%s\", so small blocking calls do not take the fast path", trace->file.path);
   process_lock();
