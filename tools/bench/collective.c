@@ -179,6 +179,10 @@ bool collective_works_in_place(const collective *collective) {
   return !collective->sends && !(collective->uneven && collective->in & collective->out & PER_RANK);
 }
 
+bool collective_is_tuned(const collective *collective) {
+  return !collective->uneven && !collective->sends && !collective->scan && !collective->is_hypercube;
+}
+
 int collective_rounds(const collective *collective, int ranks) {
   return collective->is_hypercube && ranks > 1 ? ffs(ranks) - 1 : 1;
 }

@@ -64,6 +64,7 @@ const char *collective_names(void);
 
 bool collective_has_root(const collective *collective);
 bool collective_works_in_place(const collective *collective);
+bool collective_is_tuned(const collective *collective); /* by plait tune */
 
 int collective_rounds(const collective *collective, int ranks);
 int collective_messages_at_root(const collective *collective, const routes *routes, int ranks);

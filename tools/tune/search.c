@@ -160,8 +160,7 @@ static size_t list_entries(const timer *timer, int device, entry **entries) {
   size_t count = 0;
   for (size_t i = 0; tuned_at(device, i); i++) {
     timed_case tested = {tuned_at(device, i), tuned_at(device, i)->no_data ? 0 : SMALLEST};
-    if (tested.collective->uneven || tested.collective->sends || tested.collective->scan ||
-        tested.collective->is_hypercube)
+    if (!collective_is_tuned(tested.collective))
       continue;
     for (size_t least = 0; least < SIZE_MAX; least = (*entries)[count++].most) {
       timed_case next = {tested.collective, next_size(tested.bytes)};
