@@ -12,7 +12,11 @@ from command import PATIENCE, PLAIT, environment, output, plait
 from drivers import no_driver, stand_in
 
 CPU = ["--device", "cpu"]
-LAUNCHERS = {"plait run": [PLAIT, "run"], "mpich": ["mpiexec.mpich"]}
+LAUNCHERS = {
+    "plait run": [PLAIT, "run"],
+    "mpich": ["mpiexec.mpich"],
+    "openmpi": ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe"],
+}
 
 
 def param_rows(*arguments):
@@ -38,8 +42,9 @@ def test_only_the_other_tools_programs_take_a_gpu_unasked(program, device):
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_each_process_of_a_launcher_starts_its_ranks(launcher):
-    report = bench("alltoall", "-g", 3, "--ss", 96, *BRIEF, under=[*LAUNCHERS[launcher], "-n", 2])
+def test_each_process_of_a_launcher_starts_its_ranks_and_a_pipe_gets_only_results(launcher):
+    under = [*LAUNCHERS[launcher], "-n", 2]
+    report = bench("alltoall", "-g", 3, "--ss", 96, *BRIEF, under=under, variables={"TERM": "xterm"})
     assert (report["ranks"], report["results"][0]["count"], report["wrong"]) == (6, 4, 0)
 
 

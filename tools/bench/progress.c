@@ -15,12 +15,13 @@ enum { USUAL_COLUMNS = 80 };
 
 static const double least_interval = 0.1;
 
-/* stdout comes first, since a launcher keeps the order within a stream but not between the two. */
+/* Only stderr tells whether somebody watches: Open MPI gives a rank a terminal as stdout even if its own is a pipe.
+ * The line still goes to stdout if it can, since a launcher keeps the order within a stream but not between the two. */
 progress progress_open(void) {
   const char *kind = getenv("TERM");
-  if (kind && !strcmp(kind, "dumb"))
+  if (!isatty(STDERR_FILENO) || (kind && !strcmp(kind, "dumb")))
     return (progress){0};
-  return (progress){.terminal = isatty(STDOUT_FILENO) ? stdout : isatty(STDERR_FILENO) ? stderr : NULL};
+  return (progress){.terminal = isatty(STDOUT_FILENO) ? stdout : stderr};
 }
 
 void progress_show(progress *self, size_t done, size_t total, const char *text) {
