@@ -55,7 +55,9 @@ def resolve(group: dist.ProcessGroup | None) -> tuple[dist.ProcessGroup, Backend
         group = dist.distributed_c10d._get_default_group()
     if backend := find(group):
         return group, backend
-    raise ValueError(f"plait: {group!r} is not a process group of plait's that this rank is in")
+    # PyTorch's value for it is a bare number.
+    name = "NON_GROUP_MEMBER" if group == dist.GroupMember.NON_GROUP_MEMBER else repr(group)
+    raise ValueError(f"plait: {name} is not a process group of plait's that this rank is in")
 
 
 def of_device(group: dist.ProcessGroup, device: torch.device) -> Backend | None:

@@ -41,7 +41,7 @@ static inline int leader_of(const plan *plan, int node) {
 
 /* Some of the ranks, numbered from 0, so that one pattern can run both within a node and between nodes. */
 typedef struct rank_map {
-  int node; /* whose ranks they are, or ALL_SITES for the leaders */
+  int node; /* whose ranks they are, or ALL_NODES for the leaders */
   int size;
   int own, top; /* the numbers of this rank, or of its leader, and of the member that is nearest to the root */
 } rank_map;

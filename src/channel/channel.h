@@ -95,8 +95,6 @@ void channel_remove(channel *self);
 
 channel *channel_find(peer *peer, uint64_t key); /* or NULL */
 
-/* Queues a tile for the channel's call. Any other frame goes to mux_hooks.on_frame. */
-void channel_deliver(channel *self, rx_entry *entry);
 /* Delivers the queued frames again, for a channel whose group has just been made. */
 void channel_redeliver(channel *self);
 /* Drops the frames that are queued, and all that come later. */

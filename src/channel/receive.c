@@ -48,7 +48,8 @@ static bool hold_slot(peer *from, rx_entry *added) {
   return true;
 }
 
-void channel_deliver(channel *self, rx_entry *entry) {
+/* Queues a tile for the channel's call. Any other frame goes to mux_hooks.on_frame. */
+static void channel_deliver(channel *self, rx_entry *entry) {
   if (entry->received.frame.kind > FRAME_TRANSFER && self->parent == self)
     self->peer->mux->hooks->on_frame(self, entry);
   else if (unlikely(self->discards))

@@ -95,7 +95,7 @@ void device_op_describe(device_op *self, device_job *job, gpu_path wanted, const
   self->high_priority = runnable_is_urgent(&operation->runnable);
   self->settings = job->settings;
   /* A group that has run out of memory for a plan has failed. */
-  bool lacks_plan = operation->args.kind == OPERATION_COLLECTIVE && !operation->args.plan;
+  bool lacks_plan = operation_is_collective(operation) && !operation->args.plan;
   self->ipc.staged_reason = lacks_plan ? STAGED_NO_MEMORY : route_choose(self, job, wanted, one_round);
   process_lock();
   ipc_table_add_call(self, job);

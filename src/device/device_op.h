@@ -88,7 +88,7 @@ static inline int device_op_block_for(const device_op *self, int rank) {
 
 /* The one on which the operation waits for a neighbor. */
 static inline channel *device_op_channel(const device_op *self, int rank) {
-  return execution_of(self->operation)->channels[self->operation->args.kind == OPERATION_COLLECTIVE ? rank : 0];
+  return execution_of(self->operation)->channels[operation_is_collective(self->operation) ? rank : 0];
 }
 
 /* Sends a short frame on the group's channel to a neighbor. False if the operation has to wait for room. */

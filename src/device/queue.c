@@ -58,7 +58,7 @@ static plait_status create_queue(device_context *context, bool high_priority, de
 static plait_status find_queue(device_op *self) {
   device_context *context = self->context;
   const worker *worker = self->operation->worker;
-  bool ordered = self->operation->args.kind == OPERATION_COLLECTIVE;
+  bool ordered = operation_is_collective(self->operation);
   list_each (node, &context->queues.active) {
     device_queue *busy = container_of(node, device_queue, node);
     if (busy->worker == worker && busy->group == self->group && busy->ordered == ordered) {

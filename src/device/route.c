@@ -87,7 +87,7 @@ static void list_neighbors(device_op *self) {
 staged_reason route_choose(device_op *self, const device_job *job, gpu_path wanted, const plan *one_round) {
   operation *operation = self->operation;
   staged_reason reason = find_reason(self, job, wanted);
-  bool uses_cpu = reason || (operation->args.kind == OPERATION_COLLECTIVE && !one_round);
+  bool uses_cpu = reason || (operation_is_collective(operation) && !one_round);
   staging_lay_out(&self->layout, operation, self->layout.inputs.extents, job->settings.region_bytes, uses_cpu);
   self->route = (device_route){.rank = operation->group->rank, .pinned_bytes = self->layout.bytes};
   list_neighbors(self);

@@ -62,7 +62,6 @@ static inline int cycle_count(const diagnosis *result) { return (int)(result->cy
 void diagnosis_list_cycle(const diagnosis *result, int cycle, byte_buffer *edges);
 
 /* These put the result into words (wording.c). */
-void diagnosis_add_rank(text *text, const diagnosis *result, int rank, bool with_label);
 void diagnosis_add_culprit(text *text, const diagnosis *result, int rank);
 void diagnosis_add_cycle(text *text, const diagnosis *result, int cycle);
 

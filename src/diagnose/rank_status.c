@@ -143,7 +143,7 @@ static bool walk_from(status_writer *writer, plait_work *start, size_t index, ui
 static bool follow_streams(status_writer *writer, size_t index) {
   static uint64_t visits;
   operation *first = writer->calls[index];
-  const list *end = first->args.kind == OPERATION_COLLECTIVE ? &first->group->collectives.calls : first->queued.next;
+  const list *end = operation_is_collective(first) ? &first->group->collectives.calls : first->queued.next;
   bool blocks = false;
   process_lock();
   visits++;

@@ -202,7 +202,7 @@ static void ask(wait_meter *self, double now) {
   }
   const operation *call = self->groups->metered.call;
   wait_question question = {{call->group->id, CONTROL_WAIT_QUESTION, sizeof question},
-                            call->args.kind == OPERATION_COLLECTIVE ? call->number : 0};
+                            operation_is_collective(call) ? call->number : 0};
   sample->is_unanswered = true;
   sample->was_long = now - self->wait.began >= LONG_WAIT;
   sample->wait = self->wait.number;

@@ -19,8 +19,6 @@
 
 enum { MAX_PROBED_SENDERS = 64 };
 
-static bool is_collective(const operation *operation) { return operation->args.kind == OPERATION_COLLECTIVE; }
-
 static double deadline_of(const operation *operation) {
   return TEST_POINT(deadline, operation->times.timed_from + operation->times.timeout);
 }
@@ -41,7 +39,9 @@ static double next_gather_time(const operation *operation) {
              : deadline_of(operation) - next_lead(operation);
 }
 
-static bool is_asynchronous_message(const operation *operation) { return !is_collective(operation) && operation->work; }
+static bool is_asynchronous_message(const operation *operation) {
+  return !operation_is_collective(operation) && operation->work;
+}
 
 static void set_timer(operation *operation, double now) {
   double due = earlier(operation->times.next_probe, earlier(next_gather_time(operation), deadline_of(operation)));
@@ -75,7 +75,7 @@ static void probe_partners(operation *operation) {
 }
 
 static void probe(operation *operation, double now) {
-  if (!is_collective(operation)) {
+  if (!operation_is_collective(operation)) {
     probe_partners(operation);
     return;
   }
@@ -147,7 +147,8 @@ static void start_timing_new_calls(diagnostics *context, double now) {
     fresh->times.active_since = fresh->times.timed_from = now;
     fresh->times.needed_since = 0;
     fresh->times.status_gathers_left = 2;
-    fresh->times.next_probe = is_collective(fresh) || fresh->group->uses_network ? now + FIRST_PROBE : INFINITY;
+    fresh->times.next_probe =
+        operation_is_collective(fresh) || fresh->group->uses_network ? now + FIRST_PROBE : INFINITY;
     fresh->times.timer.is_set = false;
     fresh->times.timers = &context->timers;
     fresh->times.probed = NULL;

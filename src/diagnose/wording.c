@@ -5,7 +5,7 @@
 
 enum { SHOWN_WAITS = 3, SHOWN_IN_CYCLE = 6 };
 
-void diagnosis_add_rank(text *text, const diagnosis *result, int rank, bool with_label) {
+static void add_rank(text *text, const diagnosis *result, int rank, bool with_label) {
   const rank_node *node = &result->graph->ranks[rank];
   if (with_label)
     text_add_rank(text, node->job_rank, result->group_ranks[rank], node->label);
@@ -21,9 +21,9 @@ static void add_call(text *text, const call_node *call) {
  * NULL. */
 static void add_wait(text *text, const diagnosis *result, const call_node *call, int awaited, const call_node *behind,
                      bool with_label) {
-  diagnosis_add_rank(text, result, call->rank, with_label);
+  add_rank(text, result, call->rank, with_label);
   text_add(text, " waits for ");
-  diagnosis_add_rank(text, result, awaited, false);
+  add_rank(text, result, awaited, false);
   text_add(text, " in ");
   add_call(text, call);
   if (behind && is_queued(behind)) {
@@ -77,7 +77,7 @@ static void add_condition(text *text, const diagnosis *result, const wait_edge *
 
 void diagnosis_add_culprit(text *text, const diagnosis *result, int rank) {
   const wait_edge *edge = edge_at(result, result->culprits[rank]);
-  diagnosis_add_rank(text, result, rank, true);
+  add_rank(text, result, rank, true);
   add_condition(text, result, edge);
   /* Goes back along the chain of waits. An error has already named the call at which the chain begins. */
   for (int shown = 0; edge && (edge->before != NO_EDGE || !result->own_group);) {

@@ -11,11 +11,9 @@
 #include <stdio.h>
 #include <string.h>
 
-static bool is_collective(const operation *self) { return self->args.kind == OPERATION_COLLECTIVE; }
-
 void operation_add_label(text *text, const operation *self) {
   const call_args *args = &self->args;
-  if (is_collective(self)) {
+  if (operation_is_collective(self)) {
     call_add_name(text, &args->call);
     text_add(text, " #%" PRIu64, self->number);
     return;
@@ -88,7 +86,7 @@ static void run_quantum(runnable *runnable) {
 /* True if it has made the operation active. */
 static inline bool activate_if_free(operation *self) {
   plait_group *group = self->group;
-  if (self->waits_for_stream || (is_collective(self) && call_queue_first(&group->collectives) != self))
+  if (self->waits_for_stream || (operation_is_collective(self) && call_queue_first(&group->collectives) != self))
     return false;
   ASSERT(!runnable_is_active(&self->runnable));
   if (unlikely(group->set->trace))
@@ -142,7 +140,7 @@ void operation_end(operation *self, plait_status status) {
     scheduler_remove(&self->worker->scheduler, &self->runnable);
   if (self->times.active_since != 0)
     timer_queue_cancel(self->times.timers, &self->times.timer);
-  if (is_collective(self) && !status && !list_empty(&group->collectives.calls))
+  if (operation_is_collective(self) && !status && !list_empty(&group->collectives.calls))
     make_ready_if_free(call_queue_first(&group->collectives));
   self->ops->finish(self, status);
   if (group->uses_network) /* frames that are still held back must leave, since the program may now exit */
@@ -176,7 +174,7 @@ static inline void init(operation *self, const operation_ops *ops, plait_group *
 /* False if the group has failed; the operation has then ended. */
 static bool enqueue(operation *self, bool waits_for_stream) {
   plait_group *group = self->group;
-  call_queue *queue = is_collective(self) ? &group->collectives : &group->messages;
+  call_queue *queue = operation_is_collective(self) ? &group->collectives : &group->messages;
   self->number = ++queue->made;
   self->waits_for_stream = waits_for_stream;
   self->times.timeout = call_timeout(group, &self->args);
@@ -289,7 +287,7 @@ operation *operation_create(const operation_ops *ops, plait_group *group, const 
 static bool starts_quickly(const operation *self) {
   enum { MAX_BYTES = 64 << 10 };
   const call_args *args = &self->args;
-  return !is_collective(self) || args->input.total * dtype_bytes[args->call.dtype] <= MAX_BYTES;
+  return !operation_is_collective(self) || args->input.total * dtype_bytes[args->call.dtype] <= MAX_BYTES;
 }
 
 plait_status operation_submit(operation *self, plait_work *after) {

@@ -61,6 +61,8 @@ struct operation {
   trace_call trace;
 };
 
+static inline bool operation_is_collective(const operation *self) { return self->args.kind == OPERATION_COLLECTIVE; }
+
 static inline operation *call_queue_first(const call_queue *queue) {
   return list_empty(&queue->calls) ? NULL : container_of(queue->calls.next, operation, queued);
 }

@@ -12,18 +12,6 @@
 
 enum { MOST_DESCRIPTORS = 1024 };
 
-static void join_over(const char *topology) {
-  use_topology(topology);
-  plait_options options = job_options();
-  join(&options);
-}
-
-static int socket_option(int descriptor, int name) {
-  int value = 0;
-  getsockopt(descriptor, SOL_SOCKET, name, &value, &(socklen_t){sizeof value});
-  return value;
-}
-
 static bool is_tcp(int descriptor, bool listening) {
   return socket_option(descriptor, SO_PROTOCOL) == IPPROTO_TCP && socket_option(descriptor, SO_ACCEPTCONN) == listening;
 }

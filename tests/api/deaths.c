@@ -135,12 +135,6 @@ TEST(a_rank_that_dies_after_finalizing_has_only_left, .ranks = {2}) {
   CHECK_ERROR(plait_barrier(me.world, NULL), PLAIT_ERROR_RANK_LEFT, "rank 0");
 }
 
-static bool die_when_asked(void *unused) {
-  (void)unused;
-  kill_rank(me.rank);
-  return false;
-}
-
 /* In even rounds the last rank never comes, and the others are killed while they wait for it. */
 TEST(a_job_starts_where_the_last_start_up_crashed, .ranks = {3}, .rounds = 4, .unjoined = true) {
   plait_options options = me.round < 2 ? store_options() : job_options();

@@ -43,12 +43,6 @@ PLAIT_API int getsockopt(int socket, int level, int name, void *value, socklen_t
   return result;
 }
 
-static int socket_option(int descriptor, int name) {
-  int value = 0;
-  getsockopt(descriptor, SOL_SOCKET, name, &value, &(socklen_t){sizeof value});
-  return value;
-}
-
 PLAIT_API int getentropy(void *bytes, size_t length) {
   CHECK_EQUAL(syscall(SYS_getrandom, bytes, length, 0), length);
   if (notes_secrets && length == SECRET_BYTES)

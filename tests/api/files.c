@@ -42,11 +42,6 @@ TEST(a_full_dev_shm_does_not_matter, .ranks = {3}, .prepare = fill_shared_memory
   exercise_all(me.world, MIB, 0);
 }
 
-static void kill_self_after(void *seconds) {
-  doze(*(double *)seconds);
-  kill_rank(me.rank);
-}
-
 static bool victim_is_dead(void *victim) { return *(int *)victim >= 0 && was_killed(*(int *)victim) && !me.world; }
 
 /* Every round uses the same rendezvous or store, and the last two kill nobody. A survivor may be waiting for a rank
@@ -62,7 +57,7 @@ TEST(ranks_killed_at_random_moments_leave_no_file_and_no_obstacle, .ranks = {4},
   options.interrupted_context = &victim;
   meet();
   if (me.rank == victim)
-    start_thread(kill_self_after, &delay);
+    start_thread(die_after, &delay);
 
   plait_status status = plait_init(&options, &me.world);
   if (victim < 0) {

@@ -57,15 +57,9 @@ TEST(a_newcomer_that_dies_costs_an_error_at_once, .ranks = {5}, .rounds = 2, .un
   check_grown(grown, 4);
 }
 
-static bool end_this_rank(void *unused) {
-  (void)unused;
-  kill_rank(me.rank);
-  return false;
-}
-
 TEST(a_newcomer_that_dies_while_it_waits_for_others_costs_nothing, .ranks = {5}, .unjoined = true) {
   plait_options options = growing_options();
-  options.interrupted = end_this_rank;
+  options.interrupted = die_when_asked;
   plait_group *grown = NULL;
   start_members(2, growing_options());
   meet();
@@ -80,7 +74,7 @@ TEST(a_newcomer_that_dies_while_it_waits_for_others_costs_nothing, .ranks = {5},
   CHECK_EQUAL(check_grown(grown, 4), RANK(0) | RANK(1) | RANK(3) | RANK(4));
 }
 
-static bool end_when_told(void *unused) { return *shared_counter() > 0 && end_this_rank(unused); }
+static bool end_when_told(void *unused) { return *shared_counter() > 0 && die_when_asked(unused); }
 
 /* The leader or another member dies: while all wait for newcomers, or while they connect. */
 TEST(a_member_that_dies_costs_an_error_and_the_rest_shrink_and_grow, .ranks = {5}, .rounds = 4, .unjoined = true) {
@@ -105,11 +99,6 @@ TEST(a_member_that_dies_costs_an_error_and_the_rest_shrink_and_grow, .ranks = {5
   CHECK_OK(grow_or_join(1, &grown));
   replace_world(grown);
   CHECK_EQUAL(check_grown(grown, 4), (RANK(5) - 1) & ~RANK(victim));
-}
-
-static void die_after(void *seconds) {
-  doze(*(double *)seconds);
-  kill_rank(me.rank);
 }
 
 /* The victim shares a host with others, so that nobody has to wait for its silence. */

@@ -1,24 +1,12 @@
 /* TCP connections that break while both ranks live. The ranks break their own; tests/network has outages. */
 #include "calls.h"
 #include "process.h"
-#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 enum { MOST_DESCRIPTORS = 128 };
-
-static void join_over(const char *topology) {
-  use_topology(topology);
-  plait_options options = job_options();
-  join(&options);
-}
-
-static bool is_connection(int socket) {
-  struct sockaddr_in6 peer = {0};
-  return getpeername(socket, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) == 0 && peer.sin6_family != AF_UNIX;
-}
 
 /* Connecting to no address sends a reset, and gives this side one too. */
 static void reset(int socket) { (void)connect(socket, &(struct sockaddr){AF_UNSPEC, {0}}, sizeof(struct sockaddr)); }

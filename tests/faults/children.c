@@ -21,7 +21,8 @@ void *share(size_t bytes) {
   return memory;
 }
 
-pid_t start_child(void) {
+/* Like fork. The child does not outlive its parent. */
+static pid_t start_child(void) {
   fflush(NULL);
   pid_t pid = fork();
   if (pid < 0)

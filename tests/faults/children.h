@@ -7,9 +7,6 @@
 /* Zeroed memory that children share. */
 void *share(size_t bytes);
 
-/* Like fork. The child does not outlive its parent. */
-pid_t start_child(void);
-
 /* Runs work in that many children, each with a board of its own, and gives the number that failed. */
 int run_workers(int count, void (*work)(void));
 

@@ -2,6 +2,7 @@
 #include "fault.h"
 #include "harness.h"
 #include "mock.h"
+#include "process.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -275,13 +276,7 @@ FALLIBLE(int, epoll_wait, (int poller, struct epoll_event *events, int capacity,
 
 /* Sockets. */
 
-static int option_of(int socket, int name) {
-  int value = 0;
-  getsockopt(socket, SOL_SOCKET, name, &value, &(socklen_t){sizeof value});
-  return value;
-}
-
-static bool is_tcp(int socket) { return option_of(socket, SO_PROTOCOL) == IPPROTO_TCP; }
+static bool is_tcp(int socket) { return socket_option(socket, SO_PROTOCOL) == IPPROTO_TCP; }
 
 static int drop_caller(int listener, int way) {
   int caller = accept(listener, NULL, NULL);
@@ -315,7 +310,7 @@ static ssize_t allowance(int way, int socket, size_t length) {
 }
 
 #define ALLOWANCE(name, socket, length, shortage)                                                                      \
-  allowance(INJECT(name, EINTR, shortage, option_of(socket, SO_TYPE) == SOCK_STREAM ? SHORT : 0,                       \
+  allowance(INJECT(name, EINTR, shortage, socket_option(socket, SO_TYPE) == SOCK_STREAM ? SHORT : 0,                   \
                    is_tcp(socket) ? RESET : 0),                                                                        \
             socket, length)
 

@@ -5,11 +5,9 @@ import subprocess
 import sys
 
 import pytest
-from command import REPOSITORY
+from command import REPOSITORY, TEXT
 from jobs import PORT
 
-SHAKESPEARE = REPOSITORY.parent / "shared/data/shakespeare.txt"
-TEXT = SHAKESPEARE if SHAKESPEARE.exists() else REPOSITORY / "docs/pytorch.md"
 EXAMPLE = [REPOSITORY / "examples/finetune.py", TEXT, "--steps=2", "--batch=2", "--sequence-length=32", "--no-dropout"]
 PATIENCE = 600
 

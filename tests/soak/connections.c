@@ -1,4 +1,5 @@
 /* Cuts this process's own TCP connections, at whatever moment a signal comes. */
+#include "process.h"
 #include "soak.h"
 
 #include <errno.h>
@@ -7,11 +8,6 @@
 #include <sys/socket.h>
 
 enum { MOST_DESCRIPTORS = 200 };
-
-static bool is_connection(int socket) {
-  struct sockaddr_in6 peer = {0};
-  return getpeername(socket, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) == 0 && peer.sin6_family != AF_UNIX;
-}
 
 /* Connecting to no address sends a reset, and gives this side one too. */
 static void reset(int socket) {

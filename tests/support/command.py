@@ -7,6 +7,8 @@ from pathlib import Path
 REPOSITORY = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("PLAIT_TEST_BUILD", REPOSITORY / "build")).resolve()
 PLAIT = str(BUILD / "bin" / "plait")
+_SHAKESPEARE = REPOSITORY.parent / "shared/data/shakespeare.txt"
+TEXT = _SHAKESPEARE if _SHAKESPEARE.exists() else REPOSITORY / "docs/pytorch.md"  # for the examples to train on
 PATIENCE = 60
 
 

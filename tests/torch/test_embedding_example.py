@@ -5,11 +5,8 @@ import importlib
 import re
 
 import pytest
-from command import REPOSITORY
+from command import REPOSITORY, TEXT
 from ranks import meet, run
-
-SHAKESPEARE = REPOSITORY.parent / "shared/data/shakespeare.txt"
-TEXT = SHAKESPEARE if SHAKESPEARE.exists() else REPOSITORY / "docs/pytorch.md"
 
 
 @pytest.fixture

@@ -6,10 +6,9 @@ import subprocess
 import sys
 
 import pytest
-from command import REPOSITORY
+from command import REPOSITORY, TEXT
 
 EXAMPLE = REPOSITORY / "examples/finetune.py"
-SHAKESPEARE = REPOSITORY.parent / "shared/data/shakespeare.txt"
 TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"]
 
 
@@ -24,8 +23,7 @@ def finetune(*arguments, launcher=()):
 
 
 def losses(launcher):
-    text = SHAKESPEARE if SHAKESPEARE.exists() else REPOSITORY / "docs/pytorch.md"
-    result = finetune(text, "--steps=4", "--batch=2", "--sequence-length=32", "--no-dropout", launcher=launcher)
+    result = finetune(TEXT, "--steps=4", "--batch=2", "--sequence-length=32", "--no-dropout", launcher=launcher)
     assert result.returncode == 0, result.stderr
     assert re.search(r"^median step time \d+ ms$", result.stdout, re.MULTILINE)
     return [float(loss) for loss in re.findall(r"loss (\S+)", result.stdout)]

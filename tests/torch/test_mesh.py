@@ -62,7 +62,7 @@ def test_what_an_outsider_gets_does_not_stand_for_the_world(rank):
     if rank >= 2:
         with pytest.raises(TypeError, match="offset is None"):
             Mesh("2x2").subslice((1, 1), row.coordinates)
-        with pytest.raises(ValueError, match="not a process group"):
+        with pytest.raises(ValueError, match="NON_GROUP_MEMBER is not a process group"):
             Mesh(group=row.group())
     assert_sum_works()
 

@@ -90,6 +90,8 @@ plait_options job_options(void);
 plait_options store_options(void);
 /* Leaves me.world, if there is one, and makes it the job of options. */
 void join(const plait_options *options);
+/* The same with job_options, on one of the topologies of topology.c. */
+void join_over(const char *topology);
 void leave(void);
 /* A new group of all ranks of me.world. name may be NULL. */
 plait_group *copy_of_world(const char *name);
@@ -121,6 +123,9 @@ void kill_rank(int rank);
 bool was_killed(int rank);
 void stop_rank(int rank);
 void continue_rank(int rank);
+/* Both kill this rank: the first as plait_options.interrupted, the second on a thread, after a double's seconds. */
+bool die_when_asked(void *unused);
+void die_after(void *seconds);
 
 /* A well-mixed function of its arguments, and a seeded sequence of numbers below limit. */
 uint64_t mix(uint64_t first, uint64_t second);

@@ -50,6 +50,17 @@ void kill_rank(int rank) {
   signal_rank(rank, SIGKILL);
 }
 
+bool die_when_asked(void *unused) {
+  (void)unused;
+  kill_rank(me.rank);
+  return false;
+}
+
+void die_after(void *seconds) {
+  doze(*(double *)seconds);
+  kill_rank(me.rank);
+}
+
 bool was_killed(int rank) { return state_of(rank)->killed; }
 
 void stop_rank(int rank) {

@@ -81,3 +81,9 @@ plait_group *copy_of_world(const char *name) {
   CHECK_OK(plait_group_from_ranks(me.world, ranks, me.size, &options, &group));
   return group;
 }
+
+void join_over(const char *topology) {
+  use_topology(topology);
+  plait_options options = job_options();
+  join(&options);
+}

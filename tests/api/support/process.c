@@ -3,12 +3,14 @@
 #include "harness.h"
 #include <dirent.h>
 #include <linux/capability.h>
+#include <netinet/in.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -35,6 +37,18 @@ size_t status_bytes(const char *field) {
   while (strncmp(line, field, strlen(field)) != 0);
   CHECK(fclose(status) == 0);
   return strtoul(line + strlen(field) + 1, NULL, 10) * KIB;
+}
+
+int socket_option(int descriptor, int name) {
+  int value = 0;
+  getsockopt(descriptor, SOL_SOCKET, name, &value, &(socklen_t){sizeof value});
+  return value;
+}
+
+bool is_connection(int descriptor) {
+  struct sockaddr_in6 peer = {0};
+  return getpeername(descriptor, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) == 0 &&
+         peer.sin6_family != AF_UNIX;
 }
 
 size_t set_limit(int resource, size_t limit) {

@@ -2,6 +2,7 @@
 #ifndef PROCESS_H
 #define PROCESS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 /* The entries of a folder, without "." and "..". */
@@ -11,6 +12,11 @@ int count_threads(void);
 /* A size from /proc/self/status, such as "VmSize", in bytes. */
 size_t status_bytes(const char *field);
 double processor_seconds(void);
+
+/* An integer option at the level SOL_SOCKET; 0 for a descriptor that is no socket. */
+int socket_option(int descriptor, int name);
+/* Whether a descriptor is a connected socket of the network. */
+bool is_connection(int descriptor);
 
 /* Sets the soft limit of a resource, and returns the old one. */
 size_t set_limit(int resource, size_t limit);
