@@ -1,6 +1,7 @@
 """Makes the backend of a process group, and finds it again."""
 
 from contextvars import ContextVar
+from typing import cast
 
 import torch
 import torch.distributed as dist
@@ -56,7 +57,7 @@ def resolve(group: dist.ProcessGroup | None) -> tuple[dist.ProcessGroup, Backend
     if backend := find(group):
         return group, backend
     # PyTorch's value for it is a bare number.
-    name = "NON_GROUP_MEMBER" if group == dist.GroupMember.NON_GROUP_MEMBER else repr(group)
+    name = "NON_GROUP_MEMBER" if cast(object, group) == dist.GroupMember.NON_GROUP_MEMBER else repr(group)
     raise ValueError(f"plait: {name} is not a process group of plait's that this rank is in")
 
 
