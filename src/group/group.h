@@ -67,6 +67,7 @@ typedef struct group_set {
   uint64_t prior_cause_count;
   bool has_seen_failure;     /* of any group, also one that has been destroyed since */
   plait_work *late_failures; /* newest first: see late_failure.h */
+  int failures_until_walk;   /* of that list */
   metered_call metered;
 } group_set;
 

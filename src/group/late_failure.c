@@ -5,14 +5,19 @@
 #include "group/failure.h"
 #include "stream/task.h"
 
-static void forget_seen(plait_work **link) {
-  while (*link) {
+/* The list is walked only when it has doubled, since thousands of groups may fail at once. */
+static void forget_seen(group_set *set) {
+  if (set->failures_until_walk-- > 0)
+    return;
+  set->failures_until_walk = 0;
+  for (plait_work **link = &set->late_failures; *link;) {
     plait_work *first = *link;
     if (task_is_seen(first)) {
       *link = first->older_failure;
       task_release(first);
     } else {
       link = &first->older_failure;
+      set->failures_until_walk++;
     }
   }
 }
@@ -23,7 +28,7 @@ void late_failure_note(plait_group *group, plait_work *work) {
   if (group->failure.first_late) {
     task_set_origin(work, group->failure.first_late);
   } else {
-    forget_seen(&set->late_failures);
+    forget_seen(set);
     work->older_failure = set->late_failures;
     set->late_failures = task_retain(work);
     group->failure.first_late = task_retain(work);
