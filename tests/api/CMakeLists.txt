@@ -83,6 +83,11 @@ foreach(topology IN ITEMS tcp hosts hosts_tcp sockets subslices ofi)
   endforeach()
 endforeach()
 
+# This program checks its resident memory, which includes the freed blocks that AddressSanitizer holds back.
+if(PLAIT_SANITIZE MATCHES address)
+  set_tests_properties(api.healing PROPERTIES ENVIRONMENT ASAN_OPTIONS=quarantine_size_mb=4)
+endif()
+
 # Hundreds of ranks would starve the tests beside them, and gigabytes must not add up. The cost makes ctest
 # start with these, while `make test` is still building the Python package and runs no other tests.
 get_property(tests DIRECTORY PROPERTY TESTS)

@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { MOST_DESCRIPTORS = 128 };
+enum { MOST_DESCRIPTORS = 128, ENOUGH_BREAKS = 200 };
 
 /* Connecting to no address sends a reset, and gives this side one too. */
 static void reset(int socket) { (void)connect(socket, &(struct sockaddr){AF_UNSPEC, {0}}, sizeof(struct sockaddr)); }
@@ -38,12 +38,14 @@ typedef struct breaker {
   atomic_bool stops;
 } breaker;
 
-/* The short pauses end while connections are being made again. */
+/* The short pauses end while connections are being made again. After enough breaks all pauses grow, or on a busy
+ * machine no connection would live long enough to carry anything. */
 static void keep_breaking(void *argument) {
   breaker *self = argument;
   for (uint64_t state = (uint64_t)me.rank; !self->stops;) {
     self->broken += break_all(self->damage);
-    doze(1e-6 * draw(&state, draw(&state, 3) ? 400 : 30000));
+    int stretch = 1 + self->broken / ENOUGH_BREAKS;
+    doze(1e-6 * stretch * draw(&state, draw(&state, 3) ? 400 : 30000));
   }
 }
 
@@ -62,7 +64,7 @@ static void exercise_while_breaking(void (*damage)(int socket)) {
     exercise_all(turn % 2 ? urgent : me.world, bytes, (uint64_t)turn);
     exercise(receive_call(me.world, (me.rank + me.size - 1) % me.size, 0, bytes / 4, (uint64_t)turn));
     finish(&out);
-    goes_on = turn < COUNT_OF(sizes) || breaking.broken < 200;
+    goes_on = turn < COUNT_OF(sizes) || breaking.broken < ENOUGH_BREAKS;
     CHECK_OK(plait_broadcast(me.world, &goes_on, 1, PLAIT_I32, 1, NULL));
   }
   breaking.stops = true;
