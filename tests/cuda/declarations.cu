@@ -65,8 +65,10 @@ API_CAPTURE_MODES(CHECK_CONSTANT)
 API_CAPTURE_STATUSES(CHECK_CONSTANT)
 API_CONSTANTS(CHECK_CONSTANT)
 
-/* The driver keeps this symbol, but cuda.h has moved on to later versions. */
+/* The driver keeps these symbols, but cuda.h has moved on to later versions, which older drivers lack. */
 extern "C" std::remove_pointer_t<PFN_cuCtxCreate_v3020> cuCtxCreate_v2;
+#undef cuEventElapsedTime
+extern "C" std::remove_pointer_t<PFN_cuEventElapsedTime_v2000> cuEventElapsedTime;
 
 #define CHECK_CALL(symbol, parameters)                                                                                 \
   static_assert(std::string_view(#symbol) == EXPANDED(symbol), #symbol " lacks its version");                          \
