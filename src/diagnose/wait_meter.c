@@ -22,7 +22,7 @@
 #define LONG_WAIT 1e-3
 #define SHORTEST_QUESTIONED_WAIT 50e-6 /* a younger wait would be over before the peer could answer */
 #define LONGEST_UNBOOKED_SECONDS 0.25
-#define SEARCH_SECONDS_PER_CALL 0.2e-6 /* the pause between searches, so that they take little of a caller's time */
+#define SEARCH_SECONDS_PER_CALL 4e-6 /* the pause between searches, so that they take about 1% of a caller's time */
 
 /* A peer that has not answered for this long is not running, and so counts as late. */
 #define LOCAL_PATIENCE 10e-3
