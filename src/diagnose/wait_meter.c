@@ -235,8 +235,8 @@ double wait_meter_check(wait_meter *self, double now) {
     self->wait.is_needed = false;
   }
   if (!is_waiting(self)) {
-    if (now < self->next_search)
-      return self->next_search;
+    if (now < self->next_search) /* a rank whose calls are only pending must not wake for this */
+      return self->groups->worker->sleeping_callers > 0 ? self->next_search : INFINITY;
     search(self, now);
   }
   return is_waiting(self) ? sample_if_due(self, now) : INFINITY;

@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include <string.h>
+#include <sys/resource.h>
 
 static plait_status receive(plait_group *group, int source) {
   return plait_recv(group, NULL, 0, PLAIT_U8, source, 7, NULL, NULL);
@@ -257,3 +258,25 @@ TEST(a_culprit_is_found_through_a_probe_and_a_wait_for_any, .ranks = {4}) {
   if (me.rank >= 2)
     CHECK_OK(plait_send(me.world, NULL, 0, PLAIT_U8, me.rank - 1, 7, NULL));
 }
+
+#if !RANKS_ARE_THREADS
+static long sleeps_so_far(void) {
+  struct rusage usage;
+  CHECK(getrusage(RUSAGE_SELF, &usage) == 0);
+  return usage.ru_nvcsw;
+}
+
+TEST(a_call_that_nothing_waits_for_seldom_wakes_its_rank, .ranks = {2}) {
+  plait_work *work = NULL;
+  CHECK_OK(plait_barrier(me.world, NULL));
+  if (me.rank == 0) {
+    CHECK_OK(plait_barrier(me.world, &work));
+    doze(0.1);
+    long before = sleeps_so_far();
+    doze(0.3);
+    CHECK(sleeps_so_far() - before < 100);
+  }
+  meet();
+  CHECK_OK(work ? plait_wait(work) : plait_barrier(me.world, NULL));
+}
+#endif
