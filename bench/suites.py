@@ -240,16 +240,13 @@ PAGE_SUITES = {
         {"rounds": 5},
         is_brief=True,
     ),
-}
-
-# These only print. They are for work on one part of the library, or need a GPU.
-OTHER_SUITES = {
     "mpi_calls_tcp": Suite(
         "Calls for MPI programs over loopback TCP, as ratios",
         partial(calls.compare_over_tcp, MPI_CALLS),
         calls.ratio_table,
         [Comparison("Calls for MPI programs over TCP", "Open MPI", calls.ratios)],
         {"sizes": SIX_SIZES, "rounds": 5},
+        is_brief=True,
     ),
     "python_objects": Suite(
         "Every call on pickled objects, as ratios",
@@ -257,6 +254,7 @@ OTHER_SUITES = {
         calls.ratio_table,
         [Comparison("Python's calls on objects", "mpi4py", calls.ratios)],
         {"sizes": SIX_SIZES, "rounds": 5},
+        is_brief=True,
     ),
     "fabric_ping_pong": Suite(
         "Round trip over libfabric's tcp provider, µs",
@@ -264,7 +262,12 @@ OTHER_SUITES = {
         fabric.ping_pong_table,
         [Comparison("Round trips over libfabric", "`fi_pingpong`", fabric.ping_pong_ratios)],
         {"sizes": NINE_SIZES, "rounds": 5},
+        is_brief=True,
     ),
+}
+
+# These only print. They are for work on one part of the library, or need a GPU.
+OTHER_SUITES = {
     "types": Suite("All-reduce of the same bytes in three types, µs", compare_types, types_table),
     "cliffs": Suite("Dips in speed between sizes and kinds of buffer", measure_dips, dip_table, ranks=16, cpus=2),
     "subslice": Suite(
