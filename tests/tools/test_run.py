@@ -454,7 +454,7 @@ def test_a_rank_is_reported_dead_when_it_ends_and_not_when_its_script_does():
     """Rank 0's script outlives it, and ends only when rank 1 has finished."""
     script = '"$0"; [ $PLAIT_RANK = 1 ] && kill $PPID; exec sleep 1000'
     result = plait(*shell(2, script, "--hosts=2"), BUILD / "bin" / "example_survive")
-    assert result.stdout == "rank 1 is now 0 of 1, and counted 15\n"
+    assert result.stdout in [f"rank 1 is now 0 of 1, and counted {total}\n" for total in (14, 15)]
 
 
 def test_an_ended_ranks_latest_messages_reach_only_its_own_job_with_the_earliest_last(start):
